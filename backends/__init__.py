@@ -1,0 +1,104 @@
+"""The backends, behind one function: `execute` writes a job's result into an array."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Protocol
+
+import numpy as np
+
+from ..ops import Job
+from ..tensors.dtypes import Array
+from ..tensors.errors import TensoropError, unknown
+from ..tensors.tensor import Box, Tensor, boxes
+
+_MODULES = {"reference": ".reference", "numba": ".cpu", "opencl": ".opencl"}
+BACKENDS = ("auto", *_MODULES)
+
+# Below this much work, the reference is done before a cached kernel would be loaded.
+_SMALL_JOB = 1 << 21
+
+
+class Backend(Protocol):
+    def run(self, job: Job, inputs: Sequence[Array], out: Array) -> None:
+        """Fill `out`. Arrays are dense, hold `dtype.storage` and may be unaligned; `out` is not
+        empty, and overlaps an input only by being that input, of an elementwise operator."""
+
+    def describe(self) -> str:
+        """The hardware and software behind it, in a line."""
+
+
+@cache
+def open_backend(name: str, device: str | None = None, threads: int | None = None) -> Backend:
+    """Import and start a backend, or raise `Unsupported` saying what to install."""
+    backend: Backend = import_module(_MODULES[name], __name__).open_backend(device, threads)
+    return backend
+
+
+def choose(job: Job, name: str, device: str | None = None, threads: int | None = None) -> Backend:
+    """The backend that a name stands for. `auto` decides by the job alone."""
+    if name not in BACKENDS:
+        raise unknown("backend", name, BACKENDS)
+    if device is not None and name != "opencl":
+        raise TensoropError(f"a device is for the opencl backend, not for {name}")
+    if threads is not None and not 1 <= threads <= 1024:
+        raise TensoropError(f"threads must be 1 to 1024, not {threads}")
+    if name == "auto":
+        name = "reference" if _work(job) < _SMALL_JOB else "numba"
+    return open_backend(name if job.op.kernel else "reference", device, threads)
+
+
+def _work(job: Job) -> float:
+    """Roughly the elements that the reference would pass over."""
+    sizes = [spec.size for spec in (*job.inputs, job.out)]
+    if not job.op.terms:
+        return max(sizes)
+    multiplications = math.sqrt(math.prod(sizes[:2]) * sizes[-1] * 9)
+    by_blas = job.out.dtype.size < 8 and not (job.out.quant and job.out.quant.fractional_bits)
+    return max(*sizes, multiplications / (32 if by_blas else 1))
+
+
+def execute(
+    job: Job, inputs: Sequence[Tensor], backend: Backend, out: Array | None = None
+) -> Tensor:
+    """Run a job. `out`, of the output's storage type and shape, may overlap the inputs."""
+    spec = job.out
+    arrays = [x.dense() for x in inputs]
+    direct = out is not None and _is_safe_target(job, arrays, out)
+    target = out if direct and out is not None else np.empty(spec.shape, spec.dtype.storage)
+    if target.size:
+        backend.run(job, arrays, target)
+    if out is not None and not direct:
+        out[...] = target
+    return Tensor(target if out is None else out, spec.dtype, spec.quant)
+
+
+def _is_safe_target(job: Job, inputs: Sequence[Array], out: Array) -> bool:
+    def is_same(x: Array) -> bool:
+        return x.ctypes.data == out.ctypes.data and (x.shape, x.nbytes) == (out.shape, out.nbytes)
+
+    return (out.flags.c_contiguous and out.dtype.isnative) and all(
+        not np.may_share_memory(x, out) or (job.op.elementwise and is_same(x)) for x in inputs
+    )
+
+
+def blocks(
+    job: Job, inputs: Sequence[Tensor], limit: int
+) -> Iterator[tuple[Box, Job, list[Tensor]]]:
+    """An elementwise job as consecutive jobs of at most `limit` outputs; any other job whole."""
+    if not job.op.elementwise or job.out.size <= limit:
+        yield (), job, list(inputs)
+        return
+    rank = len(job.out.shape)
+    layout = Tensor(np.broadcast_to(np.uint8(0), job.out.shape), job.out.dtype, job.out.quant)
+    jobs: dict[object, Job] = {}
+    for box in boxes(job.out.shape, limit):
+        parts = []
+        for x in inputs:
+            cuts = zip(box[rank - x.data.ndim :], x.shape, strict=False)
+            parts.append(x[tuple(cut if size > 1 else slice(None) for cut, size in cuts)])
+        specs = (tuple(part.spec for part in parts), layout[box].spec)
+        if specs not in jobs:
+            jobs[specs] = Job(job.op, job.names, specs[0], job.params, specs[1])
+        yield box, jobs[specs], parts

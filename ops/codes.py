@@ -1,0 +1,54 @@
+"""The reference's quantized arithmetic, in numpy. It shares nothing with `kernel/quantized.py`."""
+
+import numpy as np
+
+from ..tensors.dtypes import INT32, Array
+from ..tensors.rounding import Rounding, round_to_integer, saturate
+from ..tensors.tensor import Spec, Tensor
+from .multipliers import Requantization, split_multipliers
+
+
+def dequantized(x: Tensor) -> Array:
+    """float32(code - zero point) * scale."""
+    assert x.quant
+    rank = x.data.ndim
+    steps = np.asarray(x.values() - x.quant.zero_points(rank), np.float32)
+    return np.asarray(steps * x.quant.scales(rank))
+
+
+def quantized(real: Array, out: Spec, rounding: Rounding) -> Array:
+    """round(float32(real / scale)) + zero point, saturated. NaN gives the zero point."""
+    assert out.quant
+    rank = len(out.shape)
+    steps = round_to_integer(np.asarray(real, np.float32) / out.quant.scales(rank), rounding)
+    steps = np.where(np.isnan(steps), 0, steps).astype(np.float64)
+    return saturate(steps + out.quant.zero_points(rank), out.dtype)
+
+
+def scaled(totals: Array, multipliers: Array, scheme: Requantization) -> Array:
+    """int32 totals times real multipliers, as whole numbers not yet clamped to the output."""
+    if scheme == "float":
+        product = totals.astype(np.float32) * multipliers.astype(np.float32)
+        return np.asarray(np.rint(product), np.float64)
+    return scaled_integers(totals, *split_multipliers(multipliers), scheme)
+
+
+def scaled_integers(
+    totals: Array, significands: Array, shifts: Array, scheme: Requantization
+) -> Array:
+    """totals * significand / 2^(31 + shift), saturated to int32 and returned as int64."""
+    product = totals.astype(np.int64) * significands
+    if scheme == "single":
+        result = _shift_half_up(product, 31 + shifts)
+    else:
+        high = _shift_half_up(product, 31 + np.minimum(shifts, 0))
+        if scheme == "double":
+            result = np.sign(high) * _shift_half_up(np.abs(high), shifts)
+        else:
+            result = _shift_half_up(high, shifts)
+    return np.asarray(np.clip(result, INT32.min, INT32.max))
+
+
+def _shift_half_up(values: Array, shifts: Array) -> Array:
+    shifts = np.clip(shifts, 0, 63)
+    return np.asarray((values + ((1 << np.maximum(shifts - 1, 0)) * (shifts > 0))) >> shifts)

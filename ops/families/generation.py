@@ -1,0 +1,70 @@
+"""Operators that make a tensor from nothing."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+from ...tensors.dtypes import ALL, FLOAT32, Array, DType
+from ...tensors.errors import TensoropError
+from ...tensors.quant import Quant
+from ...tensors.rounding import encode, round_to_float
+from ...tensors.tensor import Spec
+from ..declaration import operator
+from ..parameters import Integer, Integers, Numbers, Params, Type
+
+_BLOCK = 1 << 16
+
+
+def _random_rule(params: Params, out_quant: Quant | None) -> Spec:
+    dtype = params.dtype
+    if params.range is None:
+        params["range"] = (-1, 1) if dtype.is_float else (dtype.min, dtype.max)
+    if len(params.range) != 2 or not dtype.min <= params.range[0] <= params.range[1] <= dtype.max:
+        raise TensoropError(
+            f"range is LOW,HIGH within {dtype.min} to {dtype.max}, not {list(params.range)}"
+        )
+    low, high = _ends(dtype, *params.range)
+    if low > high:
+        raise TensoropError(f"no {dtype} lies in the range {list(params.range)}")
+    if params.seed < 0:
+        raise TensoropError(f"seed must not be negative, not {params.seed}")
+    return Spec(dtype, params.shape, out_quant)
+
+
+def _ends(dtype: DType, low: float, high: float) -> tuple[float, float]:
+    """The first and last values of the type inside a range."""
+    if not dtype.is_float:
+        return math.ceil(low), math.floor(high)
+    ends = round_to_float(np.array([-low, high], np.float64), dtype, "floor")
+    return 0.0 - float(ends[0]), float(ends[1])
+
+
+@operator(ALL, _random_rule, None, quantized=True)
+def random(
+    *,
+    shape: Annotated[Integers, "The output's shape."],
+    dtype: Annotated[Type, "The output's type."] = FLOAT32,
+    range: Annotated[
+        Numbers | None, "LOW,HIGH, both included (default -1,1; for integers, all values)."
+    ] = None,
+    seed: Annotated[Integer, "The same seed gives the same bytes on every machine."] = 0,
+) -> Array:
+    """Uniform random numbers.
+
+    Element i comes from word i of PCG64's raw 64-bit stream, which no numpy version changes:
+    for integers low + word mod (high - low + 1), for floats its top 53 bits as a share of the
+    range, rounded to the type.
+    """
+    assert range
+    stream, (low, high) = np.random.PCG64(seed), _ends(dtype, *range)
+    out = np.empty(math.prod(shape), dtype.storage)
+    for block in np.split(out, np.arange(_BLOCK, out.size, _BLOCK)):
+        words = stream.random_raw(block.size)
+        if dtype.is_float:
+            share = (words >> 11) * 2.0**-53
+            block[:] = encode(np.clip(low * (1 - share) + high * share, low, high), dtype)
+        else:
+            count = int(high - low) + 1
+            block[:] = (words % count if count < 2**64 else words) + np.uint64(low % 2**64)
+    return out.reshape(shape)

@@ -1,0 +1,1 @@
+"""What a kernel description is made of: views, scalar formulas and launches."""

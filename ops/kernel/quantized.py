@@ -1,0 +1,88 @@
+"""Quantized and fixed-point arithmetic as expressions."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...tensors.dtypes import FLOAT32, INT16, INT32, INT64, Array, DType
+from ...tensors.rounding import Rounding
+from ..multipliers import Requantization, split_multipliers
+from .expr import Expr, apply, load, scalar, table, where
+from .launches import Factor
+from .numerics import add_saturating, clamp, convert, is_nan, round_whole, saturate, widen
+from .views import View
+
+
+def _difference_type(codes: DType) -> DType:
+    """A type that holds the difference of any two codes exactly."""
+    return FLOAT32 if codes.size <= 2 else INT64
+
+
+def read(view: View) -> Expr:
+    """The view's element in its compute type; a quantized one as its real value in float32."""
+    if view.quant is None:
+        return widen(load(view))
+    exact = _difference_type(view.dtype)
+    steps = load(view).to(exact) - table(view.quant.zero_points(view.rank), exact)
+    return steps.to(FLOAT32) * table(view.quant.scales(view.rank), FLOAT32)
+
+
+def stored(value: Expr, out: View, rounding: Rounding = "half_away") -> Expr:
+    """A computed value as an element of `out`; `rounding` applies if that is quantized."""
+    if out.quant is None:
+        return value if value.dtype is out.dtype else convert(value, out.dtype)
+    steps = round_whole(value / table(out.quant.scales(out.rank), FLOAT32), rounding)
+    return _code(where(is_nan(steps), 0, steps), out.quant.zero_points(out.rank), out.dtype)
+
+
+def _code(steps: Expr, zero_points: Array, dtype: DType) -> Expr:
+    """Whole float32 steps, none of them NaN, past the zero point and saturated."""
+    if _difference_type(dtype) is FLOAT32:
+        return clamp(steps + table(zero_points, FLOAT32), dtype.min, dtype.max).to(INT32).to(dtype)
+    return saturate(clamp(steps, -(2.0**40), 2.0**40).to(INT64) + table(zero_points, INT64), dtype)
+
+
+def requantize(total: Expr, multipliers: Array, out: View, scheme: Requantization) -> Expr:
+    """An int32 accumulator times real multipliers, as a code of `out`."""
+    assert out.quant
+    zero_point = out.quant.zero_points()
+    if scheme == "float":
+        scaled = total.to(FLOAT32) * table(multipliers, FLOAT32)
+        return _code(round_whole(scaled, "half_even"), zero_point, out.dtype)
+    scaled = scale_integer(total, *split_multipliers(multipliers), scheme)
+    return saturate(add_saturating(scaled, table(zero_point, INT32)), out.dtype)
+
+
+def scale_integer(x: Expr, significands: Array, shifts: Array, scheme: Requantization) -> Expr:
+    """int32 x * significand / 2^(31 + shift), rounded by an integer scheme and saturated."""
+    product = x.to(INT64) * table(np.where(shifts > 31, 0, significands), INT32).to(INT64)
+    shifts = np.asarray(np.clip(shifts, -31, 31))
+    # One shift does all of `single`, and of the other schemes where the multiplier is 1 or more.
+    second = np.zeros_like(shifts) if scheme == "single" else np.asarray(np.maximum(shifts, 0))
+    first = np.asarray(31 + shifts - second)
+    half = table(np.asarray((1 << first) >> 1), INT64)
+    high = saturate((product + half) >> table(first, INT64), INT32)
+    if scheme == "single":
+        return high
+    mask = table(np.asarray((1 << second) - 1), INT32)
+    threshold = (mask >> 1) + (high < 0).to(INT32) if scheme == "double" else mask >> 1
+    return (high >> table(second, INT32)) + ((high & mask) > threshold).to(INT32)
+
+
+def fixed_point_product(
+    x: View, weights: View, bits: int
+) -> tuple[Factor, Factor, Callable[[Expr, Expr, Expr], Expr]]:
+    """The two factors, and the step that adds their rounded product to a saturating total."""
+    if x.dtype.size == 1:
+        # Scaled so that the product's rounded high half is (x * w + half) >> bits.
+        return (
+            Factor(x, element=lambda code: code.to(INT16) << 8),
+            Factor(weights, element=lambda code: code.to(INT16) << scalar(7 - bits, INT16)),
+            lambda total, a, b: add_saturating(total, apply("multiply_high", a, b)),
+        )
+    half, shift = scalar(1 << bits >> 1, INT32), scalar(bits, INT32)
+    return (
+        Factor(x, element=lambda code: code.to(INT32)),
+        Factor(weights, element=lambda code: code.to(INT32)),
+        lambda total, a, b: add_saturating(total, (a * b + half) >> shift),
+    )

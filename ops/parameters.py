@@ -1,0 +1,139 @@
+"""Operator parameters: an annotated keyword becomes an option, a suite key and a help line.
+
+A parameter is `Annotated[TYPE, "help"]`, where TYPE is one of the aliases below or a `Literal`
+of choices. One parser takes it as the shell, Python, TOML and JSON each give it.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+
+import numpy as np
+
+from ..tensors.dtypes import DType, parse_dtype
+from ..tensors.errors import TensoropError, unknown
+from ..tensors.quant import parse_integer, parse_real
+
+REQUIRED: Any = object()
+
+
+class Syntax(NamedTuple):
+    metavar: str
+    parse: Callable[[Any], Any]
+
+
+def items(value: Any) -> list[Any]:
+    """The members of a list, of text such as `3,1,2` or `[3, 1, 2]`, or a lone value."""
+    if isinstance(value, str):
+        text = value.strip().strip("()[]").strip().removesuffix(",")
+        return re.split(r"\s*,\s*|\s+", text.strip()) if text else []
+    if isinstance(value, np.ndarray):
+        return list(value.ravel().tolist())
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def integers(value: Any) -> tuple[int, ...]:
+    return tuple(map(parse_integer, items(value)))
+
+
+def _spread(value: Any, length: int, least: int, forms: str) -> tuple[int, ...]:
+    numbers = integers(value)
+    if not numbers or length % len(numbers):
+        raise TensoropError(f"takes {forms}, not {len(numbers)}")
+    if not all(least <= number < 2**31 for number in numbers):
+        raise TensoropError(f"must be at least {least} and below 2^31, not {value}")
+    return numbers * (length // len(numbers))
+
+
+def _flag(value: Any) -> bool:
+    spellings = {"true": True, "1": True, "false": False, "0": False}
+    if (flag := spellings.get(str(value).lower())) is None:
+        raise TensoropError(f"is true or false, not {value!r}")
+    return flag
+
+
+def number(value: Any) -> int | float:
+    """An integer where the text is one, so that 64-bit values stay exact."""
+    try:
+        return parse_integer(value)
+    except TensoropError:
+        return parse_real(value)
+
+
+def _count(value: Any) -> int:
+    return _spread(value, 1, 1, "one number")[0]
+
+
+def _pair(value: Any) -> tuple[int, ...]:
+    return _spread(value, 2, 1, "one number or two (height, width)")
+
+
+def _padding(value: Any) -> tuple[int, ...]:
+    return _spread(value, 4, 0, "one, two (height, width) or four (top, left, bottom, right)")
+
+
+Flag = Annotated[bool, Syntax("BOOL", _flag)]
+Integer = Annotated[int, Syntax("N", parse_integer)]
+Count = Annotated[int, Syntax("N", _count)]
+Real = Annotated[float, Syntax("X", parse_real)]
+Number = Annotated[float, Syntax("X", number)]
+Integers = Annotated[tuple[int, ...], Syntax("N,N,...", integers)]
+Numbers = Annotated[tuple[float, ...], Syntax("X,X", lambda v: tuple(map(number, items(v))))]
+Pair = Annotated[tuple[int, int], Syntax("N[,N]", _pair)]
+Padding = Annotated[tuple[int, int, int, int], Syntax("N[,N[,N,N]]", _padding)]
+Type = Annotated[DType, Syntax("TYPE", parse_dtype)]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`default` is `REQUIRED`, None where it depends on the inputs, or a parsed value."""
+
+    name: str
+    help: str
+    syntax: Syntax
+    default: Any
+    choices: tuple[str, ...] = ()
+
+    def parse(self, value: Any) -> Any:
+        try:
+            return self.syntax.parse(value)
+        except TensoropError as error:
+            raise TensoropError(f"{self.name}: {error}") from None
+
+
+def declared_parameter(name: str, annotation: Any, default: Any) -> Parameter:
+    *parts, text = get_args(annotation)
+    while not isinstance(parts[-1], Syntax) and get_origin(parts[-1]) is not Literal:
+        parts = [part for part in get_args(parts[-1]) if part is not type(None)]  # T | None
+    if isinstance(parts[-1], Syntax):
+        return Parameter(name, text, parts[-1], default)
+    choices = get_args(parts[-1])
+
+    def choose(value: Any) -> str:
+        if (choice := str(value).strip().lower().replace("-", "_")) not in choices:
+            raise unknown("value", value, choices)
+        return choice
+
+    return Parameter(name, text, Syntax("|".join(choices), choose), default, choices)
+
+
+class Params(dict[str, Any]):
+    """Parsed parameters, read as attributes. None marks one that does not apply to the job."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self.items() if value is not None}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, DType) or (isinstance(value, float) and not np.isfinite(value)):
+        return str(value)
+    return value

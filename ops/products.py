@@ -1,0 +1,167 @@
+"""The reference for sums of products: `accumulate`, then `finish`.
+
+Float results are the exact sum, correctly rounded, so they do not depend on the BLAS, the CPU or
+the thread count.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..tensors.dtypes import FLOAT64, Array, DType, signed
+from ..tensors.rounding import encode, round_to_float, saturate
+from ..tensors.tensor import Box, Spec, boxes
+from .codes import scaled
+from .declaration import Job
+from .multipliers import real_multipliers
+
+_BLOCK = 1 << 19  # elements of x unfolded at a time
+
+
+@dataclass(frozen=True)
+class Terms:
+    """sums[g, o, *p] = sum over k of weights[g, o, k] * x[g, k, *p], plus bias[g, o].
+
+    All are float64; integers have their zero points taken off. In `x`, a view that is never
+    copied whole, k is spread over `tap_axes` axes. `arrange` gives sums the output's layout.
+    """
+
+    x: Array
+    weights: Array
+    bias: Array
+    tap_axes: int
+    arrange: Callable[[Array], Array]
+
+    @property
+    def taps(self) -> int:
+        return int(self.weights.shape[2])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.weights.shape[:2], *self.x.shape[1 + self.tap_axes :])
+
+    def blocks(self) -> Iterator[tuple[Box, Array, Array, Array]]:
+        """Boxes of the sums, each with its weights [g, o, k], x [g, k, p] and bias [g, o, 1]."""
+        groups, channels, *positions = self.shape
+        limit = max(256, _BLOCK // max(self.taps, channels, 1))
+        for box in boxes((groups, *positions), limit):
+            group, *where = box or (slice(None),)
+            x = self.x[(group, *[slice(None)] * self.tap_axes, *where)]
+            columns = x.reshape(len(x), self.taps, math.prod(x.shape[1 + self.tap_axes :]))
+            yield (
+                (group, slice(None), *where),
+                self.weights[group],
+                columns,
+                self.bias[group, :, None],
+            )
+
+
+def accumulate(terms: Terms, out: Spec) -> Array:
+    """The sums, bias included, in float64: exact for integers, and for floats so near that
+    rounding them to the output's type gives what rounding the exact sum would."""
+    sums = np.empty(terms.shape)
+    for box, weights, x, bias in terms.blocks():
+        if out.quant and out.quant.fractional_bits is not None:
+            block = _fixed_point_sums(weights, x, bias, out.dtype, out.quant.fractional_bits)
+        elif out.dtype is FLOAT64:
+            block = _ordered_sums(weights, x, bias)
+        else:
+            block = weights @ x + bias
+            if out.dtype.is_float:
+                _redo_doubtful(block, weights, x, bias, out.dtype)
+        sums[box] = block.reshape(sums[box].shape)
+    sums += 0.0  # a zero's sign would depend on the order
+    return sums
+
+
+def finish(job: Job, sums: Array) -> Array:
+    """Sums in the layout of `Terms.shape`, as the output's elements."""
+    out = job.out
+    if out.dtype.is_float:
+        return encode(sums, out.dtype)
+    if out.quant and out.quant.fractional_bits is not None:
+        return saturate(sums, out.dtype)
+    totals = sums.astype(np.int64).astype(np.int32)
+    if out.quant is None:
+        return totals
+    return saturate(requantized(job, totals), out.dtype)
+
+
+def requantized(job: Job, totals: Array) -> Array:
+    """int32 totals as output codes that are not yet saturated."""
+    multipliers = multipliers_of(job)
+    if multipliers.ndim:
+        multipliers = multipliers.reshape(-1, totals.shape[1], *[1] * (totals.ndim - 2))
+    assert job.out.quant
+    return np.asarray(
+        scaled(totals, multipliers, job.params.rounding) + job.out.quant.zero_points()
+    )
+
+
+def multipliers_of(job: Job) -> Array:
+    x, weights = (spec.quant for spec in job.inputs[:2])
+    assert x and weights and job.out.quant
+    return real_multipliers(x, weights, job.out.quant, job.params.multiplier_dtype)
+
+
+def _ordered_sums(weights: Array, x: Array, bias: Array) -> Array:
+    total = np.zeros((*weights.shape[:2], x.shape[2]))
+    for k in range(x.shape[1]):
+        total += weights[:, :, k, None] * x[:, None, k]
+    return np.asarray(total + bias)
+
+
+def _fixed_point_sums(weights: Array, x: Array, bias: Array, dtype: DType, bits: int) -> Array:
+    wide = signed(2 * dtype.size)
+    weights, x = weights.astype(np.int64), x.astype(np.int64)
+    total = np.zeros((*weights.shape[:2], x.shape[2]), np.int64)
+    for k in range(x.shape[1]):
+        total += (weights[:, :, k, None] * x[:, None, k] + 2**bits // 2) >> bits
+        np.minimum(np.maximum(total, wide.min, out=total), wide.max, out=total)
+    return np.asarray(np.clip(total + bias, wide.min, wide.max))
+
+
+def _redo_doubtful(sums: Array, weights: Array, x: Array, bias: Array, dtype: DType) -> None:
+    """Sum exactly the few elements whose error interval holds a rounding boundary."""
+    # By Cauchy-Schwarz the norms' product bounds the sum of |terms|, without a second product.
+    weight_norms = np.sqrt(np.einsum("gok,gok->go", weights, weights) + bias[..., 0] ** 2)
+    x_norms = np.sqrt(np.einsum("gkp,gkp->gp", x, x) + (bias != 0).any())
+    error = (weight_norms * (x.shape[1] + 4) * 2.0**-52)[:, :, None] * x_norms[:, None]
+    doubtful = np.flatnonzero(_straddles(sums, error, dtype))
+    batch = _BLOCK // (x.shape[1] + 1) + 1
+    for start in range(0, doubtful.size, batch):
+        g, o, p = np.unravel_index(doubtful[start : start + batch], sums.shape)
+        # Products of float32 or narrower are exact in float64.
+        sums[g, o, p] = exact_sums(np.hstack([weights[g, o] * x[g, :, p], bias[g, o]]), dtype)
+
+
+def _straddles(values: Array, error: Array, dtype: DType) -> Array:
+    low, high = values - error, values + error
+    if dtype.in_numpy:
+        low, high = low.astype(dtype.storage), high.astype(dtype.storage)
+    else:
+        low, high = round_to_float(low, dtype), round_to_float(high, dtype)
+    bits = f"u{low.itemsize}"  # bits, since a sum that underflows keeps its sign
+    return np.asarray((low.view(bits) != high.view(bits)) & np.isfinite(values) & (error != 0))
+
+
+def exact_sums(rows: Array, dtype: DType) -> Array:
+    """Sums of finite float64 rows that round to `dtype`, float32 or narrower, as exact ones do."""
+    count = rows.shape[1]
+    # Cut each term at a power of two so high that the upper parts add up without any error.
+    _, exponent = np.frexp(np.abs(rows).max(axis=1, keepdims=True, initial=0) * (count + 2))
+    cut = np.ldexp(2.0, exponent)
+    upper = rows + cut - cut
+    lower = rows - upper
+    sums: Array = upper.sum(axis=1) + lower.sum(axis=1)
+    remainder = np.abs(lower).sum(axis=1)
+    error = (remainder * count + np.abs(sums) * (remainder > 0)) * 2.0**-51
+    for row in np.flatnonzero(_straddles(sums, error, dtype)):
+        terms = rows[row].tolist()
+        sums[row] = math.fsum(terms)
+        residue = math.fsum([*terms, -sums[row]])
+        if residue and sums[row].view(np.int64) % 2 == 0:  # round to odd: never a false tie
+            sums[row] = math.nextafter(sums[row], math.copysign(math.inf, residue))
+    return sums

@@ -1,0 +1,1 @@
+"""Element types, quantization and tensor files."""

@@ -1,0 +1,135 @@
+"""Element types and the names that people give them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from .errors import TensoropError, unknown
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """An element type. Floats that numpy lacks are stored as their bits in unsigned integers."""
+
+    name: str
+    code: str  # as safetensors spells it
+    kind: Literal["bool", "int", "uint", "float"]
+    storage: np.dtype[Any]
+    fraction_bits: int = 0
+    has_infinity: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse_dtype, (self.name,)  # types are compared by identity
+
+    @cached_property
+    def size(self) -> int:
+        return self.storage.itemsize
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.size
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @cached_property
+    def in_numpy(self) -> bool:
+        return self.storage.name == self.name
+
+    @cached_property
+    def min_exponent(self) -> int:
+        """The exponent of the smallest normal float."""
+        return 2 - (1 << (self.bits - self.fraction_bits - 2))
+
+    @property
+    def tiny(self) -> float:
+        """The smallest subnormal float, which is also the step between subnormals."""
+        return 2.0 ** (self.min_exponent - self.fraction_bits)
+
+    @property
+    def roundoff(self) -> float:
+        """The largest relative error of rounding to nearest."""
+        return 2.0 ** -(self.fraction_bits + 1)
+
+    @cached_property
+    def max(self) -> Any:
+        """The largest finite value: a float for floats, otherwise an exact int."""
+        if not self.is_float:
+            return 1 if self.kind == "bool" else int(np.iinfo(self.storage).max)
+        if self.has_infinity:
+            return (2 - 2 * self.roundoff) * 2.0 ** (1 - self.min_exponent)
+        # Without infinities the top exponent holds numbers too, all but one NaN.
+        return (2 - 4 * self.roundoff) * 2.0 ** (2 - self.min_exponent)
+
+    @cached_property
+    def min(self) -> Any:
+        return {"float": -self.max, "int": -self.max - 1}.get(self.kind, 0)
+
+
+BOOL = DType("bool", "BOOL", "bool", np.dtype("?"))
+INT8, INT16, INT32, INT64 = SIGNED = tuple(
+    DType(f"int{bits}", f"I{bits}", "int", np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64)
+)
+UINT8, UINT16, UINT32, UINT64 = UNSIGNED = tuple(
+    DType(f"uint{bits}", f"U{bits}", "uint", np.dtype(f"uint{bits}")) for bits in (8, 16, 32, 64)
+)
+FLOAT16 = DType("float16", "F16", "float", np.dtype("f2"), 10, True)
+BFLOAT16 = DType("bfloat16", "BF16", "float", np.dtype("u2"), 7, True)
+FLOAT32 = DType("float32", "F32", "float", np.dtype("f4"), 23, True)
+FLOAT64 = DType("float64", "F64", "float", np.dtype("f8"), 52, True)
+FLOAT8_E4M3FN = DType("float8_e4m3fn", "F8_E4M3", "float", np.dtype("u1"), 3, False)
+FLOAT8_E5M2 = DType("float8_e5m2", "F8_E5M2", "float", np.dtype("u1"), 2, True)
+
+INTEGERS = SIGNED + UNSIGNED
+FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+FLOAT8S = (FLOAT8_E4M3FN, FLOAT8_E5M2)
+NUMBERS = INTEGERS + FLOATS
+ALL = (BOOL, *NUMBERS, *FLOAT8S)
+
+_NAMES = {dtype.name: dtype for dtype in ALL}
+_SPELLINGS = {
+    **_NAMES,
+    **{dtype.code.lower(): dtype for dtype in ALL},
+    **{f"s{dtype.bits}": dtype for dtype in SIGNED},
+    **{f"fp{dtype.bits}": dtype for dtype in (FLOAT16, FLOAT32, FLOAT64)},
+    **{"half": FLOAT16, "double": FLOAT64, "e4m3": FLOAT8_E4M3FN, "e5m2": FLOAT8_E5M2},
+}
+_FROM_NUMPY = {dtype.storage: dtype for dtype in ALL if dtype.in_numpy}
+
+
+def parse_dtype(value: Any) -> DType:
+    """The type that a name (`float32`, `F32`, `s16`) or a numpy type stands for."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, type | np.dtype):
+        return from_numpy(np.dtype(value))
+    if dtype := _SPELLINGS.get(str(value).strip().lower()):
+        return dtype
+    raise unknown("type", value, _NAMES)
+
+
+def from_numpy(dtype: np.dtype[Any]) -> DType:
+    if known := _FROM_NUMPY.get(dtype) or _NAMES.get(dtype.name):
+        return known
+    raise TensoropError(f"arrays of {dtype} are not supported; the types are {', '.join(_NAMES)}")
+
+
+def unsigned(size: int) -> DType:
+    """The unsigned type of `size` bytes, which carries any element's bits."""
+    return UNSIGNED[size.bit_length() - 1]
+
+
+def signed(size: int) -> DType:
+    return SIGNED[size.bit_length() - 1]

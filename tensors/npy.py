@@ -1,0 +1,84 @@
+"""The .npy format. The header is parsed here because numpy refuses ml_dtypes' `<f1`."""
+
+import ast
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from .dtypes import BFLOAT16, FLOAT8_E5M2, FLOAT8S, Array, DType, from_numpy
+from .errors import TensoropError
+from .tensor import Spec, Tensor, check_shape
+
+MAGIC = b"\x93NUMPY"
+MAX_HEADER = 65536
+
+
+def read(content: Array, dtype: DType | None = None) -> Tensor:
+    """A view of a .npy file's bytes. `dtype` names the type where the header cannot."""
+    header, start = parse_header(content[: MAX_HEADER + 12].tobytes())
+    stored = element_type(header["descr"], dtype)
+    shape = check_shape(header["shape"])
+    needed, held = math.prod(shape) * stored.size, content.size - start
+    if held < needed:
+        raise TensoropError(
+            f"truncated: {Spec(stored, shape)} needs {needed:,} bytes and the file holds {held:,}"
+        )
+    if held > needed:  # a second array saved after the first would go unchecked
+        raise TensoropError(
+            f"{held - needed:,} bytes follow the {Spec(stored, shape)} that the header declares; "
+            "save one array a file"
+        )
+    storage = stored.storage.newbyteorder(">" if header["descr"].startswith(">") else "<")
+    data = content[start:].view(storage)
+    return Tensor(data.reshape(shape, order="F" if header["fortran_order"] else "C"), stored)
+
+
+def parse_header(head: bytes) -> tuple[dict[str, Any], int]:
+    """The header's fields and the offset of the data."""
+    if len(head) < 12 or head[6] not in (1, 2, 3):
+        raise TensoropError("the .npy header is cut short or of an unknown version")
+    start = 10 if head[6] == 1 else 12
+    end = start + int.from_bytes(head[8:start], "little")
+    if end > len(head):
+        raise TensoropError(f"the .npy header is truncated or longer than {MAX_HEADER:,} bytes")
+    text = re.sub(r"(?<=\d)L", "", head[start:end].decode("latin-1"))  # Python 2 wrote 3L
+    try:
+        header = ast.literal_eval(text.strip(" \n\0"))
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        header = None
+    match header:
+        case {"descr": str(), "fortran_order": bool(), "shape": tuple() | list()}:
+            return header, end
+        case {"descr": list()}:
+            raise TensoropError("structured arrays are not supported; save each field by itself")
+    raise TensoropError("the .npy header is damaged")
+
+
+def element_type(descr: str, dtype: DType | None) -> DType:
+    code = descr.lstrip("<>|=")
+    if code == "O":
+        raise TensoropError("holds pickled objects, which are never loaded; save a numeric array")
+    if code == "V1" and (dtype is None or dtype.size != 1):
+        raise TensoropError(
+            "holds one-byte elements of a type that .npy cannot name; "
+            "give it with --input-dtype float8_e4m3fn or float8_e5m2"
+        )
+    if code == "V1" and dtype:
+        return dtype
+    if code in ("V2", "f1"):
+        return BFLOAT16 if code == "V2" else FLOAT8_E5M2
+    if not re.fullmatch(r"\?|b1|[iu][1248]|f[248]", code):
+        raise TensoropError(f"elements of type {descr!r} are not supported")
+    return from_numpy(np.dtype(code))
+
+
+def header(spec: Spec) -> bytes:
+    """A version 1 header for little-endian data in C order."""
+    if spec.dtype in FLOAT8S:
+        raise TensoropError(f".npy cannot name {spec.dtype}; write a .safetensors file")
+    descr = "<V2" if spec.dtype is BFLOAT16 else spec.dtype.storage.str
+    text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {spec.shape}, }}"
+    text += " " * (-(len(text) + 11) % 64) + "\n"
+    return MAGIC + b"\x01\x00" + len(text).to_bytes(2, "little") + text.encode()

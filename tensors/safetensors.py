@@ -1,0 +1,81 @@
+"""The safetensors format, with tensorop's metadata.
+
+The library checks a file; the views are made here, because it only hands out copies and cannot
+load float8. Headers are written here so that output can stream and its bytes never change.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from .dtypes import ALL, Array
+from .errors import TensoropError
+from .quant import parse_quant
+from .tensor import Spec, Tensor, check_shape
+
+FORMAT = 1
+_DTYPES = {dtype.code: dtype for dtype in ALL}
+
+
+def recognise(head: bytes) -> bool:
+    return head[8:9] == b"{" and head[4:8] == bytes(4)
+
+
+class Reader:
+    """The tensors of one file by name, and `metadata`, which is empty unless tensorop's."""
+
+    def __init__(self, path: str, content: Array) -> None:
+        from safetensors import SafetensorError, safe_open
+
+        try:
+            safe_open(path, "numpy")
+        except SafetensorError as error:
+            raise TensoropError(f"a truncated or damaged safetensors file ({error})") from None
+        start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+        self.entries: dict[str, Any] = json.loads(content[8:start].tobytes())
+        self.metadata = _parse_metadata(self.entries.pop("__metadata__", None) or {})
+        self._data = content[start:]
+
+    def read(self, name: str) -> Tensor:
+        entry = self.entries[name]
+        if not (dtype := _DTYPES.get(entry["dtype"])):
+            raise TensoropError(f"tensor {name!r} has the unsupported type {entry['dtype']}")
+        data = self._data[slice(*entry["data_offsets"])].view(dtype.storage)
+        tensor = Tensor(data.reshape(check_shape(entry["shape"])), dtype)
+        quant = self.metadata.get("quant", {}).get(name)
+        return tensor if quant is None else tensor.with_quant(parse_quant(quant))
+
+
+def _parse_metadata(metadata: dict[str, str]) -> dict[str, Any]:
+    if "tensorop" not in metadata:
+        return {}
+    try:
+        fields = json.loads(metadata["tensorop"])
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict) or type(fields.get("format")) is not int:
+        raise TensoropError("its tensorop metadata is damaged: not a JSON object with a format")
+    if fields["format"] != FORMAT:
+        raise TensoropError(
+            f"written in format {fields['format']}, and this version reads format {FORMAT}; "
+            "upgrade tensorop"
+        )
+    for key in ("params", "quant", "tolerance"):
+        if not isinstance(fields.get(key, {}), dict):
+            raise TensoropError(f"its tensorop metadata is damaged: {key} is not an object")
+    return fields
+
+
+def header(specs: Mapping[str, Spec], metadata: Mapping[str, Any]) -> bytes:
+    """The header of a file whose tensors follow in the order given."""
+    fields = {"format": FORMAT, **metadata}
+    if quant := {name: spec.quant.to_json() for name, spec in specs.items() if spec.quant}:
+        fields["quant"] = quant
+    entries: dict[str, Any] = {"__metadata__": {"tensorop": json.dumps(fields, sort_keys=True)}}
+    offset = 0
+    for name, spec in specs.items():
+        span = [offset, offset := offset + spec.nbytes]
+        entries[name] = {"dtype": spec.dtype.code, "shape": spec.shape, "data_offsets": span}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
