@@ -1,0 +1,24 @@
+"""What plans may assume of a device. Every field comes from a query."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    group: int  # work-items in a group: a power of two
+    units: int  # compute units
+    local_bytes: int
+    largest_buffer: int
+    memory: int
+    float64: bool
+    subnormals: bool
+    exact_division: bool  # and square root
+    matrix_units: bool  # NVIDIA's, from compute capability 8.0
+    # Kernels for a GPU are unrolled and share work within a group. A CPU gains little from
+    # either, and takes much longer to compile them.
+    gpu: bool
+    # From this many outputs on, a window's sizes are compiled into its kernel.
+    large: int = 1 << 17
+    # From here on, positions take 64 bits. The margin keeps the sum of two within 32.
+    far: int = 1 << 30

@@ -1,0 +1,138 @@
+"""Finding OpenCL devices, and learning what they can do."""
+
+import atexit
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ...tensors.errors import Unsupported
+from .device import Device
+
+_PROBE = """
+import sys, pyopencl as cl
+context = cl.Context([cl.get_platforms()[int(sys.argv[1])].get_devices()[0]])
+queue = cl.CommandQueue(context)
+cl.Program(context, "__kernel void probe() {}").build().probe(queue, (1,), (1,)).wait()
+"""
+
+
+def _cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+
+
+@cache
+def _start() -> tuple[Any, int]:
+    # Drivers cache programs by themselves; pyopencl's second cache only adds ways to fail.
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    folder = _cache_home() / "pocl"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if "POCL_CACHE_DIR" not in os.environ and not os.access(folder, os.W_OK):
+        # PoCL lists no device unless it can write its cache.
+        os.environ["POCL_CACHE_DIR"] = spare = tempfile.mkdtemp(prefix="tensorop-")
+        atexit.register(shutil.rmtree, spare, ignore_errors=True)
+    try:
+        import pyopencl
+    except ImportError as error:
+        raise Unsupported(f"the opencl backend needs pyopencl: {error}") from None
+    return pyopencl, os.getpid()
+
+
+def opencl() -> Any:
+    """The pyopencl module, in a process that may use it."""
+    module, process = _start()
+    if process != os.getpid():
+        raise Unsupported(
+            "OpenCL drivers do not survive a fork, and the parent process has started them: "
+            "use multiprocessing's 'spawn' method, or another backend"
+        )
+    return module
+
+
+def _handles() -> list[Any]:
+    """Every device, GPUs first."""
+    cl = opencl()
+    found = []
+    with suppress(cl.Error):  # no driver at all
+        for driver in cl.get_platforms():
+            with suppress(cl.Error):  # a driver without its hardware
+                found += driver.get_devices()
+    return sorted(found, key=lambda handle: not handle.type & cl.device_type.GPU)
+
+
+def _name(handle: Any) -> str:
+    return f"{handle.name.strip()} ({handle.platform.name}, driver {handle.driver_version})"
+
+
+def list_devices() -> list[str]:
+    """The devices by name. A position in this list, or part of a name, picks one."""
+    return [_name(handle) for handle in _handles()]
+
+
+def find_device(wanted: str | None) -> Any:
+    """The device that `wanted` picks, or the first one, as pyopencl knows it."""
+    handles = _handles()
+    if not handles:
+        raise Unsupported(
+            "no OpenCL device was found: install your GPU's OpenCL driver, or for a CPU device "
+            "pip install 'tensorop[pocl]'"
+        )
+    text = (wanted or "").strip().lower()
+    for number, handle in enumerate(handles):
+        if text == str(number) if text.isdigit() else text in _name(handle).lower():
+            if handle.platform.name == "Portable Computing Language":
+                _check_linker(handle)
+            return handle
+    listed = "; ".join(f"{number}: {_name(handle)}" for number, handle in enumerate(handles))
+    raise Unsupported(f"no OpenCL device is {wanted!r}; give a number or part of a name: {listed}")
+
+
+def _check_linker(handle: Any) -> None:
+    """PoCL aborts the process if it cannot link a kernel, so another process tries first."""
+    setting = repr((platform.node(), sys.prefix, _name(handle), shutil.which("ld")))
+    proof = _cache_home() / "tensorop" / f"pocl-{hashlib.sha256(setting.encode()).hexdigest()[:16]}"
+    if os.path.exists(proof):
+        return
+    number = opencl().get_platforms().index(handle.platform)
+    probe = subprocess.run(
+        [sys.executable, "-P", "-c", _PROBE, str(number)],
+        env=os.environ | {"POCL_KERNEL_CACHE": "0"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if probe.returncode:
+        cause = probe.stderr.strip().partition("\n")[0]
+        raise Unsupported(f"PoCL cannot link kernels; it needs gcc and ld, so install gcc: {cause}")
+    with suppress(OSError):
+        proof.parent.mkdir(parents=True, exist_ok=True)
+        proof.touch()
+
+
+def query(handle: Any) -> Device:
+    cl = opencl()
+    extensions = handle.extensions.split()
+    group = min(256, handle.max_work_group_size, handle.max_work_item_sizes[0])
+    rounding = cl.device_fp_config
+    return Device(
+        name=_name(handle),
+        group=1 << group.bit_length() - 1,
+        units=handle.max_compute_units,
+        local_bytes=handle.local_mem_size,
+        largest_buffer=handle.max_mem_alloc_size,
+        memory=handle.global_mem_size,
+        float64="cl_khr_fp64" in extensions,
+        subnormals=bool(handle.single_fp_config & rounding.DENORM),
+        exact_division=bool(handle.single_fp_config & rounding.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        matrix_units=handle.platform.name == "NVIDIA CUDA"
+        and handle.compute_capability_major_nv >= 8,
+        gpu=bool(handle.type & cl.device_type.GPU),
+    )

@@ -1,0 +1,118 @@
+// What every template shares. source.py defines the capitalised names ahead of this text.
+
+#pragma OPENCL FP_CONTRACT OFF
+
+#define INLINE static inline __attribute__((always_inline))
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define UNROLL _Pragma("unroll")
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+#define JOINED(a, b) a##b
+#define JOIN(a, b) JOINED(a, b)
+
+typedef POSITION position;
+typedef JOIN(u, POSITION) unsigned_position;
+
+// These mirror walks.py.
+enum { ALONG, ROW, COLUMN, OUT };
+#define out view3
+typedef struct { position at[TRACKS]; } Place;
+typedef struct { position size, reciprocal, shift; Place stride; } Axis;
+typedef struct { position rank, count, length; Place origin, step; Axis axes[64]; } Walk;
+
+INLINE Place moved(Place place, __constant Place *stride, position times) {
+  EACH(track, TRACKS) place.at[track] += stride->at[track] * times;
+  return place;
+}
+
+// The place of a walk's number-th element, counted from `place`.
+INLINE Place walked(Place place, __constant Walk *walk, position number) {
+  __constant Axis *axis = walk->axes;
+  _Pragma("unroll 1") for (int left = walk->rank - 1; left > 0; left--, axis++) {
+    const unsigned_position high =
+        mul_hi((unsigned_position)number, (unsigned_position)axis->reciprocal);
+    const position quotient = (high + number) >> axis->shift;
+    place = moved(place, &axis->stride, number - quotient * axis->size);
+    number = quotient;
+  }
+  return moved(place, &axis->stride, number);
+}
+
+INLINE Place located(__constant Walk *walk, position number) {
+  const Place zero = {{0}};
+  return walked(moved(zero, &walk->origin, 1), walk, number);
+}
+
+// What a formula sees: a place, and the elements that it loads from there.
+#define FIELD(track, type, words) type element##track;
+typedef struct { Place place; EACH_LOAD(FIELD) } Item;
+
+#define FETCH(track, type, words) \
+  if (loads >> track & 1) item.element##track = view##track[place.at[track]];
+
+INLINE Item fetch(VIEWS, Place place, ulong loads) {
+  Item item = {place};
+  EACH_LOAD(FETCH)
+  return item;
+}
+
+#define ITEM(formula, place) fetch(PASS_VIEWS, place, JOIN(formula, _loads))
+
+// A run is up to WIDTH elements, a step apart. Its first one must exist.
+#define IN_RUN(walk, place, lane) \
+  ((place).at[ALONG] + (lane) * (walk)->step.at[ALONG] < (walk)->length)
+#define IS_VECTOR(walk, place, track)                                        \
+  (WIDTH > 1 && (walk)->step.at[track] == 1 && !((place).at[track] & (WIDTH - 1)) && \
+   IN_RUN(walk, place, WIDTH - 1))
+
+#define FETCH_RUN(track, type, words)                                           \
+  if (loads >> track & 1) {                                                     \
+    __global const type *first = view##track + place.at[track];                 \
+    const position step = walk->step.at[track];                                 \
+    union { words whole; type lanes[WIDTH]; } run;                              \
+    if (IS_VECTOR(walk, place, track)) {                                        \
+      run.whole = *(__global const words *)first;                               \
+    } else if (WIDTH == 1 || step == 0) {                                       \
+      EACH(lane, WIDTH) run.lanes[lane] = *first;                               \
+    } else {                                                                    \
+      EACH(lane, WIDTH) run.lanes[lane] = first[IN_RUN(walk, place, lane) ? lane * step : 0]; \
+    }                                                                           \
+    EACH(lane, WIDTH) items[lane].element##track = run.lanes[lane];             \
+  }
+
+// Lanes past the end of the axis repeat the first one.
+INLINE void fetch_run(VIEWS, __constant Walk *walk, Place place, ulong loads, Item *items) {
+  EACH(lane, WIDTH) items[lane].place = moved(place, &walk->step, IN_RUN(walk, place, lane) * lane);
+  EACH_LOAD(FETCH_RUN)
+}
+
+typedef union { OUT_WORDS whole; OUT_TYPE lanes[WIDTH]; } Results;
+
+INLINE void store_run(VIEWS, __constant Walk *walk, Place place, Results results) {
+  __global OUT_TYPE *first = out + place.at[OUT];
+  if (IS_VECTOR(walk, place, OUT)) {
+    *(__global OUT_WORDS *)first = results.whole;
+  } else {
+    EACH(lane, WIDTH) {
+      if (IN_RUN(walk, place, lane)) first[lane * walk->step.at[OUT]] = results.lanes[lane];
+    }
+  }
+}
+
+// out = formula, over one run.
+#define MAP_RUN(formula, walk, place)                                   \
+  {                                                                     \
+    Item items[WIDTH];                                                  \
+    Results results;                                                    \
+    fetch_run(PASS_VIEWS, walk, place, formula##_loads, items);         \
+    EACH(lane, WIDTH) results.lanes[lane] = formula(items[lane]);       \
+    store_run(PASS_VIEWS, walk, place, results);                        \
+  }
+
+// float16 is stored and converted without cl_khr_fp16.
+INLINE float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
+
+INLINE ushort to_half(float value) {
+  ushort bits;
+  vstore_half_rte(value, 0, (half *)&bits);
+  return bits;
+}

@@ -1,0 +1,62 @@
+// Folds, one after another, and then out = finish(their results).
+//
+// A team of 2^lane_bits work-items, 2^pitch_bits apart in their group, shares the runs of one
+// output. With several parts, as many groups share them, and each writes a partial result.
+
+// Every member of a team ends with the fold of all their results.
+#if TEAMS
+#define SHARE(fold, type)                                                                     \
+  {                                                                                           \
+    __local type *shared = (__local type *)exchange + id;                                     \
+    *shared = result##fold;                                                                   \
+    for (int gap = lanes / 2; gap > 0; gap /= 2) {                                            \
+      barrier(CLK_LOCAL_MEM_FENCE);                                                           \
+      if (member < gap) *shared = combine##fold(blank, *shared, shared[gap << pitch_bits]);   \
+    }                                                                                         \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+    result##fold = shared[-(member << pitch_bits)];                                           \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+  }
+#else
+#define SHARE(fold, type)
+#endif
+
+#define EACH_RUN for (position run = first; run < last; run += lanes * parts)
+
+#define FOLD(fold, type)                                                                      \
+  type result##fold = neutral##fold(blank);                                                   \
+  EACH_RUN {                                                                                  \
+    const Place place = walked(start, terms, run);                                            \
+    Item items[WIDTH];                                                                        \
+    fetch_run(PASS_VIEWS, terms, place, term##fold##_loads, items);                           \
+    EACH(lane, WIDTH) {                                                                       \
+      const type total = combine##fold(blank, result##fold, term##fold(items[lane]));         \
+      if (lane == 0 || IN_RUN(terms, place, lane)) result##fold = total;                      \
+    }                                                                                         \
+  }                                                                                           \
+  SHARE(fold, type)
+
+KERNEL run(PARAMETERS) {
+  __local ulong exchange[GROUP];
+  const int id = get_local_id(0), lanes = 1 << lane_bits;
+  const int member = id >> pitch_bits & (lanes - 1);
+  const int team = (id >> lane_bits >> pitch_bits << pitch_bits) + (id & ((1 << pitch_bits) - 1));
+  const position group = get_group_id(0), part = group % parts;
+  const position number = group / parts * (GROUP >> lane_bits) + team;
+  // Teams past the last output have no runs, but must still reach the barriers.
+  const bool busy = number < outputs->count;
+  const position first = part * lanes + member, last = busy ? terms->count : 0;
+  const Place start = located(outputs, busy ? number : 0);
+  const Item blank = {start};
+
+  EACH_FOLD(FOLD)
+
+#if SPREAD
+  EACH_RUN {
+    const Place place = walked(start, terms, run);
+    MAP_RUN(finish, terms, place)
+  }
+#else
+  if (busy && member == 0) out[start.at[OUT] + part * part_stride] = finish(ITEM(finish, start));
+#endif
+}

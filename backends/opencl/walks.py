@@ -1,0 +1,107 @@
+"""Walks: tables that take a work-item's number to its place in every view of a kernel.
+
+A place has one position for each track. The tracks are three coordinates, then the views. One
+axis of a walk may be cut into runs: a work-item then takes several elements, a `step` apart.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...ops.kernel.views import View
+from ...tensors.dtypes import Array
+from ...tensors.tensor import Shape
+
+# ALONG counts elements along the axis of the runs. ROW and COLUMN are a window's.
+ALONG, ROW, COLUMN, OUT = range(4)
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: Shape  # one for each track
+
+    def every(self, count: int) -> "Axis":
+        """Every count-th element, from the first."""
+        return Axis(-(-self.size // count), tuple(stride * count for stride in self.strides))
+
+    def first(self, count: int) -> "Axis":
+        return Axis(count, self.strides)
+
+    def counted(self, track: int) -> "Axis":
+        """The axis with a coordinate that counts its elements."""
+        return Axis(self.size, (*self.strides[:track], 1, *self.strides[track + 1 :]))
+
+
+def axes_of(views: Sequence[View]) -> list[Axis]:
+    """The axes of views of one shape."""
+    columns = zip(*(view.strides for view in views), strict=True)
+    return [Axis(size, (0,) * OUT + c) for size, c in zip(views[0].shape, columns, strict=True)]
+
+
+def merged(axes: Sequence[Axis], track: int = OUT) -> list[Axis]:
+    """The same places in fewer axes, innermost first in the memory order of one track."""
+    result: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[track]) or math.inf):
+        if result and tuple(s * result[-1].size for s in result[-1].strides) == axis.strides:
+            result[-1] = result[-1].first(result[-1].size * axis.size)
+        elif axis.size != 1:
+            result.append(axis)
+    return result
+
+
+def count(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+class Walk(NamedTuple):
+    axes: Sequence[Axis]  # innermost first
+    step: Shape = ()
+    length: int = 0  # of the axis of the runs
+
+    @property
+    def count(self) -> int:
+        return count(self.axes)
+
+    @property
+    def reach(self) -> int:
+        """A bound on every number that a kernel meets on this walk."""
+        spans = (axis.size * max(map(abs, axis.strides)) for axis in self.axes)
+        return max(self.count, sum(spans), *map(abs, self.step))
+
+    def table(self, origin: Shape, bits: int) -> Array:
+        """The walk as common.cl's struct. Each size has the constants that divide by it."""
+        still = (0,) * len(origin)
+        axes = self.axes or [Axis(1, still)]
+        numbers = [len(axes), self.count, self.length, *origin, *(self.step or still)]
+        for size, strides in axes:
+            shift = max(size - 1, 0).bit_length()
+            reciprocal = (((1 << shift) - size) << bits) // max(size, 1) + 1
+            numbers += [size, reciprocal, shift, *strides]
+        return np.array([number % (1 << bits) for number in numbers], f"u{bits // 8}")
+
+
+def runs(axes: Sequence[Axis], width: int, axis: int = 0, apart: bool = False) -> Walk:
+    """A walk in runs of `width` along one axis.
+
+    A run's elements are neighbours, unless `apart`: then neighbours go to neighbouring runs.
+    """
+    if not axes:
+        return Walk([], length=1)
+    along = axes[axis].counted(ALONG)
+    starts, step = along.every(width), along
+    if apart:
+        starts, step = along.first(starts.size), along.every(max(starts.size, 1))
+    return Walk([*axes[:axis], starts, *axes[axis + 1 :]], step.strides, along.size)
+
+
+def tiled(walk: Walk, axis: int, side: int) -> Walk:
+    """The walk with `side` neighbouring runs of its cut axis taken first.
+
+    Neighbouring work-items then share memory lines along both that axis and the innermost one.
+    """
+    starts = walk.axes[axis]
+    side = min(side, starts.size)
+    others = [*walk.axes[:axis], *walk.axes[axis + 1 :]]
+    return walk._replace(axes=[starts.first(side), *others[:1], starts.every(side), *others[1:]])
