@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from ..tensors.dtypes import Array, DType
 from ..tensors.errors import TensoropError, unknown
 from ..tensors.quant import Quant
-from ..tensors.tensor import Spec, Tensor, check_shape
+from ..tensors.tensor import Shape, Spec, Tensor, check_shape
 from .kernel.launches import Launch
 from .kernel.views import argument
 from .parameters import REQUIRED, Parameter, Params, declared_parameter
@@ -148,6 +148,17 @@ class Job:
         if self.out.quant:
             return self.op.quantized_accuracy
         return self.op.accuracy if self.out.dtype.is_float else EXACT
+
+    def check_output(self, dtype: DType | None, shape: Shape | None) -> None:
+        """Refuse a declared output that is not the one that this job gives."""
+        for what, declared, actual in (
+            ("type", dtype, self.out.dtype),
+            ("shape", None if shape is None else list(shape), list(self.out.shape)),
+        ):
+            if declared not in (None, actual):
+                raise TensoropError(
+                    f"{self.op.name}: the output's {what} is {actual}, not the declared {declared}"
+                )
 
     def launches(self) -> Sequence[Launch]:
         """The kernel description, over dense arguments in slots: the inputs, then the output."""

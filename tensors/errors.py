@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TensoropError(ValueError):
@@ -22,3 +23,16 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> TensoropError:
     if 0 < len(names) <= 12:
         message += f" (valid: {', '.join(names)})"
     return TensoropError(message)
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put the file, case or option concerned in front of any error inside."""
+    try:
+        yield
+    except TensoropError as error:
+        raise type(error)(f"{subject}: {error}") from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise TensoropError(f"{subject}: {error.strerror or error}") from None

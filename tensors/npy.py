@@ -1,7 +1,6 @@
 """The .npy format. The header is parsed here because numpy refuses ml_dtypes' `<f1`."""
 
 import ast
-import math
 import re
 from typing import Any
 
@@ -17,22 +16,25 @@ MAX_HEADER = 65536
 
 def read(content: Array, dtype: DType | None = None) -> Tensor:
     """A view of a .npy file's bytes. `dtype` names the type where the header cannot."""
-    header, start = parse_header(content[: MAX_HEADER + 12].tobytes())
-    stored = element_type(header["descr"], dtype)
-    shape = check_shape(header["shape"])
-    needed, held = math.prod(shape) * stored.size, content.size - start
+    header, start, spec = layout(content[: MAX_HEADER + 12].tobytes(), content.size, dtype)
+    storage = spec.dtype.storage.newbyteorder(">" if header["descr"].startswith(">") else "<")
+    order: Any = "F" if header["fortran_order"] else "C"
+    return Tensor(content[start:].view(storage).reshape(spec.shape, order=order), spec.dtype)
+
+
+def layout(head: bytes, size: int, dtype: DType | None) -> tuple[dict[str, Any], int, Spec]:
+    """The header, where the data starts and what it holds, if that fills a file of this size."""
+    header, start = parse_header(head[: MAX_HEADER + 12])
+    spec = Spec(element_type(header["descr"], dtype), check_shape(header["shape"]))
+    needed, held = spec.nbytes, size - start
     if held < needed:
-        raise TensoropError(
-            f"truncated: {Spec(stored, shape)} needs {needed:,} bytes and the file holds {held:,}"
-        )
+        raise TensoropError(f"truncated: {spec} needs {needed:,} bytes and the file holds {held:,}")
     if held > needed:  # a second array saved after the first would go unchecked
         raise TensoropError(
-            f"{held - needed:,} bytes follow the {Spec(stored, shape)} that the header declares; "
+            f"{held - needed:,} bytes follow the {spec} that the header declares; "
             "save one array a file"
         )
-    storage = stored.storage.newbyteorder(">" if header["descr"].startswith(">") else "<")
-    data = content[start:].view(storage)
-    return Tensor(data.reshape(shape, order="F" if header["fortran_order"] else "C"), stored)
+    return header, start, spec
 
 
 def parse_header(head: bytes) -> tuple[dict[str, Any], int]:

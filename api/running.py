@@ -1,0 +1,60 @@
+"""Running an operator, into memory or into a file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .backends import Backend, blocks, choose, execute
+from .jobs import bind, tensor_of
+from .ops import Job
+from .tensors.dtypes import Array
+from .tensors.errors import TensoropError
+from .tensors.tensor import Tensor, as_tensor
+
+_BLOCK = 1 << 20  # elements streamed at a time
+
+
+def run(
+    op: str,
+    /,
+    *inputs: Any,
+    quant: Mapping[str, Any] | None = None,
+    out: Any = None,
+    backend: str = "auto",
+    device: str | None = None,
+    threads: int | None = None,
+    **params: Any,
+) -> Tensor:
+    """Run an operator on arrays, earlier results or files. `numpy.asarray` unwraps the result.
+
+    `quant` maps operand names and "out" to {"scale": ..., "zero_point": ...} or
+    {"fractional_bits": ...}. `out` is an array to write into, which may overlap the inputs.
+    Other keywords are the operator's parameters.
+    """
+    tensors = [tensor_of(x) for x in inputs if x is not None]
+    if len(tensors) < len(inputs) and any(x is None for x in inputs[: len(tensors)]):
+        raise TensoropError("only the last operands can be left out")
+    job = bind(op, tensors, params, quant)
+    target = None if out is None else _target(job, out)
+    return execute(job, tensors, choose(job, backend, device, threads), target)
+
+
+def _target(job: Job, out: Any) -> Array:
+    if not isinstance(out, np.ndarray | Tensor) or not (x := as_tensor(out)).data.flags.writeable:
+        raise TensoropError("out must be a writable numpy array")
+    job.check_output(x.dtype, x.shape)
+    return x.data
+
+
+def run_to_file(job: Job, inputs: Sequence[Tensor], backend: Backend, path: str) -> None:
+    """Write a job's result. Elementwise work streams, so its size is not bound by memory."""
+    from .tensors.output import atomic_output, header_for, write_elements
+
+    header = header_for(path, job.out)
+    with atomic_output(path, len(header) + job.out.nbytes) as file:
+        for _, part, tensors in blocks(job, inputs, _BLOCK):
+            result = execute(part, tensors, backend)
+            file.write(header)
+            header = b""
+            write_elements(file, result)

@@ -1,0 +1,61 @@
+"""An operator in words, for its help, for `tensorop ops` and for its entry in the docs."""
+
+from ..ops import Operator
+from ..ops.declaration import Accuracy
+from ..ops.parameters import Parameter
+from ..tensors.dtypes import ALL, FLOAT8S, FLOATS, INTEGERS, SIGNED, UNSIGNED
+
+_TYPE_SETS = {
+    "all": ALL,
+    "integers": INTEGERS,
+    "signed integers": SIGNED,
+    "unsigned integers": UNSIGNED,
+    "floats": FLOATS,
+    "float8": FLOAT8S,
+}
+
+
+def summary(op: Operator) -> str:
+    return " ".join(op.doc.partition("\n\n")[0].split())
+
+
+def operand_usage(op: Operator) -> str:
+    return " ".join(
+        f"{p.name}..."
+        if p.kind is p.VAR_POSITIONAL
+        else (p.name if p.default is p.empty else f"[{p.name}]")
+        for p in op.operands
+    ).upper()
+
+
+def types_text(op: Operator, brief: bool = False) -> str:
+    """The first operand's types; if `brief`, whole sets go by one name."""
+    left, sets = list(op.types), []
+    for name, members in _TYPE_SETS.items():
+        if brief and set(members) <= set(left):
+            sets.append(name)
+            left = [dtype for dtype in left if dtype not in members]
+    return ", ".join([*sets, *map(str, left), *(["quantized"] if op.quantized else [])])
+
+
+def tolerance_text(op: Operator) -> str:
+    kinds = {"floats": _accuracy_text(op.accuracy, "ulp")}
+    if op.quantized:
+        kinds["quantized"] = _accuracy_text(op.quantized_accuracy, "code")
+    inexact = [f"{kind}: {text}" for kind, text in kinds.items() if text != "exact"]
+    return "; ".join([*inexact, "otherwise exact"]) if inexact else "exact"
+
+
+def _accuracy_text(accuracy: Accuracy, unit: str) -> str:
+    return f"{accuracy.ulp} {unit} ({accuracy.reason})" if accuracy.ulp else accuracy.reason
+
+
+def default_text(parameter: Parameter) -> str:
+    value = parameter.default
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def help_text(op: Operator) -> str:
+    return f"{op.doc}\n\nTypes: {types_text(op)}.\n\nTolerance: {tolerance_text(op)}."

@@ -1,0 +1,52 @@
+"""Typer commands that are built only when asked for, which keeps start-up independent of them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from ..tensors.errors import unknown
+
+SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+
+
+class Entry(NamedTuple):
+    summary: str
+    build: Callable[[], Any]  # gives a command or a group
+
+
+def command(function: Callable[..., None], name: str, **settings: Any) -> Any:
+    """A function with typer's annotations as a command with plain help."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(name, **settings)(function)
+    return typer.main.get_command(app)
+
+
+class LazyGroup(TyperGroup):
+    """`noun` is what its members are called in help and errors."""
+
+    def __init__(self, entries: Mapping[str, Entry], noun: str, **settings: Any) -> None:
+        super().__init__(
+            rich_markup_mode=None,
+            no_args_is_help=True,
+            subcommand_metavar=f"{noun.upper()} [ARGS]...",
+            context_settings=SETTINGS,
+            **settings,
+        )
+        self.entries, self.noun = entries, noun
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(self.entries)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """A stand-in that is enough for lists; `resolve_command` builds the real one."""
+        entry = self.entries.get(cmd_name)
+        return entry and TyperCommand(cmd_name, help=entry.summary)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        if entry := self.entries.get(args[0]):
+            return args[0], entry.build(), args[1:]
+        if ctx.resilient_parsing:  # shell completion
+            return None, None, args[1:]
+        raise unknown(self.noun, args[0], self.entries)

@@ -1,0 +1,113 @@
+"""The tensorop command: its table of subcommands, and what every error becomes."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from .. import __version__
+from ..tensors.errors import TensoropError
+from .groups import Entry, LazyGroup, command
+from .terminal import remark, safe, say, silence
+
+# Each is the function or group of that name in the module of that name.
+COMMANDS = {
+    "run": "Run an operator on tensor files.",
+    "validate": "Check a backend, or your own output, against the reference.",
+    "compare": "Compare tensors or whole dumps, and explain how they differ.",
+    "inspect": "Show what a file holds.",
+    "golden": "Write the cases of suites as golden files.",
+    "export": "Turn goldens or tensors into npy, raw, C or hex files.",
+    "bench": "Time an operator on each backend.",
+    "ops": "List the operators.",
+    "backends": "List the backends and their devices.",
+}
+HELP = """Run tensor operators exactly, check your kernel against them, and learn why it differs.
+
+An input is FILE, FILE:NAME or - for standard input. The exit code is 0 for success, 1 for a
+mismatch and 2 for anything else."""
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit code."""
+    try:
+        _root().main(args, prog_name="tensorop")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    return 0
+
+
+def _root() -> LazyGroup:
+    entries = {name: Entry(summary, partial(_load, name)) for name, summary in COMMANDS.items()}
+    app = typer.Typer(rich_markup_mode=None)  # adds the options for shell completion
+    app.command()(_options)
+    return _Root(entries, "command", help=HELP, params=typer.main.get_command(app).params)
+
+
+def _load(name: str) -> Any:
+    found = getattr(import_module(f".{name}", __package__), name)
+    return found if isinstance(found, LazyGroup) else command(found, name)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"tensorop {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """The options that go before a command."""
+
+
+class _Root(LazyGroup):
+    """Takes errors before typer does, which would give some of them the exit code of a mismatch."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _reported():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _reported():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (typer.Exit, typer.TyperException):
+        raise
+    except BrokenPipeError:
+        silence(sys.stdout)
+        raise typer.Exit(2) from None
+    except (Exception, KeyboardInterrupt) as error:
+        if os.environ.get("TENSOROP_TRACEBACK"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        with suppress(OSError):
+            remark(f"error: {safe(_message(error))}")
+        raise typer.Exit(2) from None
+
+
+def _message(error: BaseException) -> str:
+    match error:
+        case TensoropError():
+            return str(error)
+        case KeyboardInterrupt():
+            return "interrupted"
+        case MemoryError():
+            return f"not enough memory. {error}"
+        case OSError(filename=str(path)):
+            return f"{path}: {error.strerror}"
+        case OSError():
+            return str(error.strerror or error)
+    return f"a bug in tensorop ({error!r}); set TENSOROP_TRACEBACK=1 and report what it prints"

@@ -1,0 +1,115 @@
+"""A subcommand for each operator, made from its declaration. run, validate and bench use it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..jobs import bind, operands
+from ..ops import OPERATORS, Job, Operator
+from ..ops.parameters import REQUIRED, Parameter
+from ..tensors.dtypes import parse_dtype
+from ..tensors.errors import about
+from ..tensors.files import load_tensor
+from ..tensors.tensor import Tensor
+from . import options
+from .describe import default_text, help_text, operand_usage, summary
+from .groups import Entry, LazyGroup, command
+
+_PREFIX = "parameter_"  # keeps an operator's parameters apart from the command's own options
+
+
+def operator_group(
+    action: Callable[..., None], extra: Mapping[str, Entry] | None = None
+) -> LazyGroup:
+    """`action(job, inputs, ...)` as a command for every operator, after those in `extra`.
+
+    Its further parameters are typer options, and its docstring is the group's help.
+    """
+    entries = {
+        name: Entry(summary(op), partial(_operator_command, op, action))
+        for name, op in sorted(OPERATORS.items())
+    }
+    return LazyGroup({**(extra or {}), **entries}, "operator", help=inspect.getdoc(action))
+
+
+def _load(
+    op: Operator,
+    references: list[str],
+    params: dict[str, Any],
+    quant: options.Quants = None,
+    input_dtype: options.InputDtypes = None,
+    input_shape: options.InputShapes = None,
+    out_dtype: Annotated[
+        str | None, Option(metavar="TYPE", help="Refuse the job unless its output has this type.")
+    ] = None,
+    out_shape: Annotated[
+        str | None, Option(metavar="N,N", help="Refuse the job unless its output has this shape.")
+    ] = None,
+) -> tuple[Job, list[Tensor]]:
+    names = op.operand_names(len(references))
+    dtypes = options.input_dtypes(input_dtype, names)
+    shapes = options.input_shapes(input_shape, names)
+    inputs = [
+        load_tensor(reference, dtypes.get(name), shapes.get(name))
+        for name, reference in zip(names, references, strict=True)
+    ]
+    job = bind(op.name, inputs, params, options.parse_quants(quant, [*names, "out"]))
+    with about("the declared output"):
+        dtype = None if out_dtype is None else parse_dtype(out_dtype)
+        shape = None if out_shape is None else options.parse_shape(out_shape)
+    job.check_output(dtype, shape)
+    return job, operands(job, inputs)
+
+
+def _operator_command(op: Operator, action: Callable[..., None]) -> Any:
+    loading = list(inspect.signature(_load).parameters.values())[3:]
+    own = list(inspect.signature(action).parameters.values())[2:]
+
+    def invoke(references: list[str] | None, **given: Any) -> None:
+        params = {name: given.pop(_PREFIX + name) for name in op.parameters}
+        job, inputs = _load(op, references or [], params, *(given.pop(p.name) for p in loading))
+        action(job, inputs, **given)
+
+    files = Argument(metavar=operand_usage(op), help="Each is FILE, FILE:NAME or -.")
+    files.hidden = not op.operands
+    default = inspect.Parameter.empty if op.operands else None
+    declared = [
+        _keyword("references", Annotated[list[str] | None, files], default),
+        *map(_option, op.parameters.values()),
+        *(p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *loading)),
+    ]
+    invoke.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
+    invoke.__annotations__ = {p.name: p.annotation for p in declared}
+    return command(invoke, op.name, help=help_text(op))
+
+
+def _option(parameter: Parameter) -> inspect.Parameter:
+    """Values stay text here: the operator parses them, as it does from Python and from files."""
+    flag = "--" + parameter.name.replace("_", "-")
+    text = parameter.help
+    if parameter.default is not None:
+        note = (
+            "required" if parameter.default is REQUIRED else f"default: {default_text(parameter)}"
+        )
+        text += f"  [{note}]"
+    annotation: Any
+    if parameter.syntax.metavar == "BOOL":
+        annotation = Annotated[bool | None, Option(f"{flag}/--no-{flag[2:]}", help=text)]
+    else:
+        choices = list(parameter.choices)
+        if choices:
+            text = f"{text}  [{'|'.join(choices)}]"
+        metavar = "NAME" if choices else parameter.syntax.metavar
+        annotation = Annotated[
+            str | None, Option(flag, metavar=metavar, help=text, autocompletion=lambda: choices)
+        ]
+    return _keyword(_PREFIX + parameter.name, annotation, None)
+
+
+def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )

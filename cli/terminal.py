@@ -1,0 +1,89 @@
+"""Printing. Results go to stdout, remarks and progress to stderr."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+
+def safe(text: object) -> str:
+    """Text from a file or an argument, with the characters that could steer a terminal escaped."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def say(text: str) -> None:
+    """Print a result. If nobody reads any more the command goes on, so its exit code holds."""
+    _write(sys.stdout, text + "\n")
+
+
+def remark(text: str) -> None:
+    _write(sys.stderr, text + "\n")
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:  # closed before the start
+        return
+    try:
+        stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+        stream.flush()
+    except OSError as error:
+        silence(stream)
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+def silence(stream: TextIO) -> None:
+    """Discard a broken stream's output, which Python would otherwise retry when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON, in which NaN and the infinities are strings."""
+    import json
+
+    say(json.dumps(_strict(value), allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows in left-aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def use_colour() -> bool:
+    return is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+
+
+@contextmanager
+def progress(total: int, label: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function that adds work done. A bar shows on a terminal once the work proves long."""
+    done, due, drawn = 0, time.monotonic() + 0.5, False
+
+    def advance(amount: int) -> None:
+        nonlocal done, due, drawn
+        done += amount
+        if time.monotonic() >= due and is_terminal(sys.stderr):
+            due, drawn = time.monotonic() + 0.1, True
+            share = min(done / max(total, 1), 1)
+            _write(sys.stderr, f"\r\x1b[K{label} [{'#' * int(30 * share):-<30}] {share:.0%}\r")
+
+    try:
+        yield advance
+    finally:
+        if drawn:
+            _write(sys.stderr, "\r\x1b[K")

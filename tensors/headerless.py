@@ -1,0 +1,180 @@
+"""Dumps without a header: raw bytes, Verilog hex images and printed numbers."""
+
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from itertools import islice
+
+import numpy as np
+
+from .dtypes import BOOL, Array, DType
+from .errors import TensoropError
+from .rounding import encode
+from .tensor import Shape, Spec, Tensor
+
+MAX_TEXT = 1 << 30
+
+_COMMENT = re.compile(r"(?://|#)[^\r\n]*|/\*(?:.*?\*/|(?P<open>.*))", re.DOTALL)
+_PUNCTUATION = str.maketrans(",;[]{}", " " * 6)
+
+
+def guess_format(head: bytes, by_name: str | None) -> str:
+    """Digits alone are decimal: only its name or a simulator's address marks a file as hex."""
+    if by_name in ("raw", "hex"):
+        return by_name
+    if not by_name and re.search(rb"[\0-\x08\x0e-\x1f]", head):
+        return "raw"
+    address = rb"(?m)^(\xef\xbb\xbf)?\s?(@[0-9a-fA-F]+\s|// 0x[0-9a-f]+\r?$|// memory data file)"
+    return "hex" if re.search(address, head) else "text"
+
+
+def read(content: Array, kind: str, dtype: DType | None, shape: Shape | None) -> Tensor:
+    """Without a shape, the tensor is flat."""
+    if dtype is None:
+        raise TensoropError(
+            f"has no .npy, .npz or safetensors header. To read it as a {kind} dump, "
+            "give its type and shape (--input-dtype, --input-shape)"
+        )
+    spec = None if shape is None else Spec(dtype, shape)
+    if kind == "raw":
+        data = _raw(content, dtype, spec)
+    elif kind == "text":
+        data = _numbers(_text(content), dtype, spec)
+    else:
+        data = _hex(_text(content), dtype, spec, big=kind == "hex-big")
+    if dtype is BOOL and (wrong := np.flatnonzero(data.view(np.uint8) > 1)).size:
+        raise TensoropError(f"element {wrong[0]} is neither 0 nor 1, so it is no bool")
+    return Tensor(data if shape is None else data.reshape(shape), dtype)
+
+
+def _raw(content: Array, dtype: DType, spec: Spec | None) -> Array:
+    if spec and content.size != spec.nbytes:
+        raise TensoropError(f"holds {content.size:,} bytes, and {spec} needs {spec.nbytes:,}")
+    if content.size % dtype.size:
+        raise TensoropError(f"its {content.size:,} bytes are no whole number of {dtype} elements")
+    return content.view(dtype.storage.newbyteorder("<"))
+
+
+def _text(content: Array) -> str:
+    """The text without its comments. Lines keep their numbers."""
+    if content.size > MAX_TEXT:
+        raise TensoropError("a text dump holds at most 1 GiB; write it raw instead")
+    try:
+        text = str(content.data, "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise TensoropError(
+            f"byte {error.start} is not UTF-8; save text as UTF-8, or give binary data as FILE:raw"
+        ) from None
+    return _COMMENT.sub(lambda match: "/*" if match["open"] else "\n" * match[0].count("\n"), text)
+
+
+def _line_at(text: str, offset: int) -> int:
+    return len((text[:offset] + ".").splitlines())
+
+
+def _fault(text: str, index: int, problem: str) -> TensoropError:
+    """The error for the `index`-th token."""
+    token = next(islice(re.finditer(r"\S+", text), index, None))
+    return TensoropError(f"line {_line_at(text, token.start())}: {token[0][:40]!r} {problem}")
+
+
+def _check_count(text: str, count: int, needed: int, unit: str, spec: Spec) -> None:
+    if count != needed:
+        last = _line_at(text, len(text.rstrip()))
+        raise TensoropError(
+            f"ends at line {last} after {count:,} {unit}, and {spec} needs {needed:,}"
+        )
+
+
+def _numbers(text: str, dtype: DType, spec: Spec | None) -> Array:
+    if gap := re.search(r"(?m)(^|[,;])[ \t]*[,;](?=[ \t]*[^\s,;])", text):
+        raise TensoropError(
+            f"line {_line_at(text, gap.start())}: a value is missing between commas"
+        )
+    if (comma := re.search(r"\d,\d", text)) and re.search(r"\d([ \t]+|;[ \t]*)[-+]?\d", text):
+        raise TensoropError(
+            f"line {_line_at(text, comma.start())}: a comma here may be a decimal mark; "
+            "write decimal points, and use one kind of separator"
+        )
+    text = text.translate(_PUNCTUATION)
+    parse: Callable[[str], float] = _float if dtype.is_float else _integer
+    values = []
+    for index, token in enumerate(text.split()):
+        try:
+            values.append(value := parse(token))
+        except (ValueError, OverflowError, InvalidOperation):
+            kind = "a number" if dtype.is_float else "a whole number"
+            raise _fault(text, index, f"is not {kind}; a hex image is given as FILE:hex") from None
+        if not dtype.is_float and not dtype.min <= value <= dtype.max:
+            raise _fault(text, index, f"is outside the range of {dtype}")
+    if spec:
+        _check_count(text, len(values), spec.size, "values", spec)
+    if dtype.is_float:
+        return encode(np.array(values, np.float64), dtype)
+    return np.array(values, dtype.storage)
+
+
+def _float(token: str) -> float:
+    try:
+        return float(token)
+    except ValueError:
+        if re.fullmatch(r"(?i)[-+]?nan\(\w*\)", token):
+            return math.nan
+        if re.fullmatch(r"(?i)[-+]?0x.*p.*", token):  # %a; without the p it may be a bit pattern
+            return float.fromhex(token)
+        raise
+
+
+def _integer(token: str) -> int:
+    try:
+        return int(token, 16 if "x" in token.lower() else 10)
+    except ValueError:
+        if token.lower() in ("false", "true"):
+            return token.lower() == "true"
+        # numpy.savetxt writes 3 as 3.000e+00. Demanding the sign keeps hex such as 1e2 out.
+        if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]\d\d)?", token) and not Decimal(token) % 1:
+            return int(Decimal(token))
+        raise
+
+
+def _hex(text: str, dtype: DType, spec: Spec | None, big: bool) -> Array:
+    """Words wider than an element hold several, the first in the lowest bits unless `big`."""
+    text = text.replace(",", " ")
+    words = _hex_words(text)
+    digits, widths = 2 * dtype.size, set(map(len, words))
+    width = max(widths | {digits})
+    if width > digits and (len(widths) > 1 or width % digits):
+        raise TensoropError(
+            f"has words of {width} digits: they must all be one multiple of the {digits} digits "
+            f"of {dtype}"
+        )
+    lanes = width // digits
+    image = bytes.fromhex("".join(word.zfill(width) for word in words))
+    table = np.frombuffer(image, dtype.storage.newbyteorder(">")).reshape(-1, lanes)
+    data = (table if big else table[:, ::-1]).astype(dtype.storage).ravel()
+    if spec is None:
+        return data
+    _check_count(text, len(words), -(-spec.size // lanes), f"{4 * width}-bit words", spec)
+    if data[spec.size :].view(np.uint8).any():
+        raise TensoropError(
+            f"its last word holds values beyond the {spec.size:,} of {spec}; spare lanes must be "
+            "zero. Is the lane order right (FILE:hex or FILE:hex-big)?"
+        )
+    return data[: spec.size]
+
+
+def _hex_words(text: str) -> list[str]:
+    words: list[str] = []
+    word = re.compile(r"(@)?([0-9a-fA-F][0-9a-fA-F_]*)").fullmatch  # 0x12 has an unknown digit
+    for index, token in enumerate(text.split()):
+        if not (match := word(token)):
+            unknown = re.fullmatch(r"(?i)[0-9a-fxz_]+", token)
+            problem = "has x or z digits, which stand for no value" if unknown else "is not hex"
+            raise _fault(text, index, f"(word {len(words)}) {problem}")
+        digits = match[2].replace("_", "")
+        if not match[1]:
+            words.append(digits)
+        elif int(digits, 16) != len(words):
+            raise _fault(text, index, f"skips or repeats words; the next is @{len(words):x}")
+    return words

@@ -1,0 +1,115 @@
+"""Writing files whole or not at all."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from . import npy, safetensors
+from .dtypes import FLOAT8S
+from .errors import TensoropError, about
+from .files import DUMP_SUFFIXES, open_file
+from .tensor import Spec, Tensor, boxes
+
+_BLOCK = 1 << 20
+
+
+@contextmanager
+def atomic_output(path: str | os.PathLike[str], size: int = 0) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete. `size` is the room it needs.
+
+    `-`, pipes and devices are written directly, and a symlink is followed.
+    """
+    path = os.fspath(path)
+    with about("standard output" if path == "-" else path):
+        if path == "-":
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        elif _is_stream(path):
+            with open(path, "ab") as stream:
+                yield stream
+        else:
+            with _replacing(os.path.realpath(path) if os.path.islink(path) else path, size) as file:
+                yield file
+
+
+def _is_stream(path: str) -> bool:
+    if path.startswith(("/dev/std", "/dev/fd/")):
+        return True
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+@contextmanager
+def _replacing(path: str, size: int) -> Iterator[BinaryIO]:
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder):
+        raise TensoropError(f"there is no folder {folder}")
+    if size > _BLOCK:
+        _check_room(folder, size)
+    exists = os.path.lexists(path)
+    if exists and not os.access(path, os.W_OK):
+        raise TensoropError("is read-only")
+    temporary = os.path.join(folder, f".tensorop-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if exists:
+                os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
+            yield file
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def _check_room(folder: str, size: int) -> None:
+    from shutil import disk_usage
+
+    usage = disk_usage(folder)
+    if usage.total and size > usage.free:  # some network file systems report no size at all
+        raise TensoropError(f"needs {size:,} bytes, and its disk has {usage.free:,} free")
+
+
+def check_replaceable(path: str) -> None:
+    """Refuse to replace a file of several tensors, such as a checkpoint, with one tensor."""
+    if path == "-" or not os.path.isfile(path):
+        return
+    try:
+        count = len(open_file(path).names)
+    except TensoropError:
+        return
+    if count > 1:
+        raise TensoropError(f"{path}: holds {count} tensors; to replace them all, add --force")
+
+
+def header_for(path: str, spec: Spec) -> bytes:
+    """The header of a file that holds one result. Where the name does not settle the format, it
+    is .npy unless that would lose the quantization or the type."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in DUMP_SUFFIXES or suffix in (".npz", ".h"):
+        raise TensoropError(
+            f"{path}: results are .npy or .safetensors; tensorop export makes other formats of them"
+        )
+    if suffix == ".safetensors" or (suffix != ".npy" and (spec.quant or spec.dtype in FLOAT8S)):
+        return safetensors.header({"out": spec}, {})
+    return npy.header(spec)
+
+
+def write_elements(file: BinaryIO, tensor: Tensor) -> None:
+    """The stored elements in C order, a block at a time."""
+    for box in boxes(tensor.shape, _BLOCK):
+        file.write(tensor[box].dense().reshape(-1).data)
+
+
+def save_tensors(
+    path: str | os.PathLike[str], tensors: Mapping[str, Tensor], metadata: Mapping[str, Any]
+) -> None:
+    """Write a safetensors file. The widest elements go first, which keeps all of them aligned."""
+    names = sorted(tensors, key=lambda name: (-tensors[name].dtype.size, name))
+    specs = {name: tensors[name].spec for name in names}
+    with atomic_output(path, sum(spec.nbytes for spec in specs.values())) as file:
+        file.write(safetensors.header(specs, metadata))
+        for name in names:
+            write_elements(file, tensors[name])
