@@ -7,6 +7,7 @@ narrower floats can only be loaded, bit-cast, selected and stored (see `numerics
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -108,6 +109,17 @@ def apply(op: str, *operands: Operand) -> Expr:
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     branches = apply("select", chosen, otherwise)
     return Expr("select", branches.dtype, (literal(condition, BOOL), *branches.args))
+
+
+def remap(expr: Expr, change: Callable[[View], View]) -> Expr:
+    """The same expression over other views. Scalars stay as they are."""
+
+    @cache
+    def visit(node: Expr) -> Expr:
+        payload = change(node.payload) if node.op in ("load", "take") else node.payload
+        return Expr(node.op, node.dtype, tuple(map(visit, node.args)), payload)
+
+    return visit(expr)
 
 
 class Instruction(NamedTuple):

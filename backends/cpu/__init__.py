@@ -1,0 +1,53 @@
+"""The numba backend: hand-written loops around vectorized formulas, on all cores."""
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from ...ops import Job
+from ...ops.kernel.launches import Convolve, Launch, Map, Pool, Reduce
+from ...tensors.dtypes import Array
+from . import host
+from .convolutions import plan_convolve
+from .program import Program
+from .reductions import plan_pool, plan_reduce
+from .sweeps import mapping, plan_alone
+
+
+class NumbaBackend:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._programs: WeakKeyDictionary[Job, Program] = WeakKeyDictionary()
+
+    def run(self, job: Job, inputs: Sequence[Array], out: Array) -> None:
+        program = self._programs.get(job)
+        if program is None:
+            program = self._programs[job] = self.plan(job.launches())
+        program.run([*inputs, out])
+
+    def run_launches(self, launches: Sequence[Launch], arrays: Sequence[Array]) -> None:
+        """Run a kernel description on dense arrays, one for each argument slot."""
+        self.plan(launches).run(arrays)
+
+    def plan(self, launches: Sequence[Launch]) -> Program:
+        program = Program(self.threads)
+        for launch in launches:
+            match launch:
+                case _ if not launch.out.size:
+                    pass
+                case Map():
+                    plan_alone(program, mapping(launch))
+                case Reduce():
+                    plan_reduce(program, launch)
+                case Pool():
+                    plan_pool(program, launch)
+                case Convolve():
+                    plan_convolve(program, launch)
+        program.seal()
+        return program
+
+    def describe(self) -> str:
+        return f"{host.CPU}, {8 * host.VECTOR_BYTES}-bit vectors, {self.threads} threads"
+
+
+def open_backend(device: str | None, threads: int | None) -> NumbaBackend:
+    return NumbaBackend(threads or host.usable_cpus())

@@ -1,0 +1,93 @@
+"""Formulas as LLVM vector instructions."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from llvmlite import ir
+
+from ...ops.kernel.expr import Formula, Instruction, trace, variable
+from ...ops.kernel.numerics import pack_float, unpack_float
+from ...tensors.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from ..spelling import spelling
+from . import host
+from .vectors import I1, I8, Lanes, Value, element_type
+
+_RELATIONS = {"lt": "<", "le": "<=", "eq": "=="}
+
+Reader = Callable[[Instruction, Sequence[Value]], Value]
+
+
+def evaluate(
+    lanes: Lanes, formula: Formula, variables: Mapping[str, Value], read: Reader | None = None
+) -> Value:
+    """A formula's value. `read` emits its loads. Bools are bytes outside it and bits inside."""
+    builder = lanes.builder
+    values: list[Value] = []
+    for instruction in formula:
+        op, dtype, indices, payload = instruction
+        args = [values[index] for index in indices]
+        if op == "literal":
+            value = lanes.splat(
+                builder.bitcast(ir.IntType(dtype.bits)(payload), element_type(dtype))
+            )
+        elif op == "variable":
+            value = variables[payload]
+        elif op in ("load", "take", "scalar"):
+            assert read
+            value = read(instruction, args)
+        elif op == "bitcast":
+            value = builder.bitcast(args[0], lanes.vector(element_type(dtype)))
+        elif op == "convert":
+            value = _convert(lanes, args[0], formula[indices[0]].dtype, dtype)
+        else:
+            value = _primitive(lanes, op, formula[indices[-1]].dtype, args)
+        if dtype is BOOL and value.type.element != I1:
+            value = builder.icmp_unsigned("!=", value, value.type(None))
+        values.append(value)
+    return builder.zext(value, lanes.vector(I8)) if formula[-1].dtype is BOOL else value
+
+
+def _primitive(lanes: Lanes, op: str, dtype: DType, args: list[Value]) -> Value:
+    builder = lanes.builder
+    if op == "multiply_high":
+        return lanes.multiply_high(*args)
+    if op == "div" and dtype.is_integer and dtype.size < 8:
+        # No CPU divides integer vectors, and a float with twice the bits truncates exactly.
+        wide = FLOAT32 if dtype.size < 4 else FLOAT64
+        quotient = builder.fdiv(*(_convert(lanes, arg, dtype, wide) for arg in args))
+        return _convert(lanes, quotient, wide, dtype)
+    name, _, condition = spelling(op, dtype).llvm.partition(" ")
+    if name.startswith("llvm."):
+        suffix = f"v{lanes.count}{'f' if dtype.is_float else 'i'}{dtype.bits}"
+        zero_is_defined = [I1(0)] if op == "clz" else []
+        return lanes.call(f"{name}.{suffix}", args[0].type, *args, *zero_is_defined)
+    if condition:
+        kind = "ordered" if dtype.is_float else "signed" if condition[0] == "s" else "unsigned"
+        return getattr(builder, f"{name}_{kind}")(_RELATIONS[op], *args)
+    return getattr(builder, f"{name}_" if name in ("and", "or") else name)(*args)
+
+
+def _convert(lanes: Lanes, value: Value, source: DType, target: DType) -> Value:
+    if FLOAT16 in (source, target):
+        return _convert_half(lanes, value, source)
+    if source.is_float and target.is_float:
+        name = "fpext" if target is FLOAT64 else "fptrunc"
+    elif source.is_float:
+        name = "fptosi" if target.kind == "int" else "fptoui"
+    elif target.is_float:
+        name = "sitofp" if source.kind == "int" else "uitofp"
+    elif target.size < source.size:
+        name = "trunc"
+    else:
+        name = "sext" if source.kind == "int" else "zext"
+    return getattr(lanes.builder, name)(value, lanes.vector(element_type(target)))
+
+
+def _convert_half(lanes: Lanes, value: Value, source: DType) -> Value:
+    builder, halves = lanes.builder, lanes.vector(ir.HalfType())
+    if host.IS_X86 and not host.has("f16c"):  # LLVM would call a library that may not be loaded
+        x = variable("x", source)
+        software = unpack_float(x) if source is FLOAT16 else pack_float(x, FLOAT16)
+        return evaluate(lanes, trace(software, []), {"x": value})
+    if source is FLOAT16:
+        return builder.fpext(builder.bitcast(value, halves), lanes.vector(ir.FloatType()))
+    return builder.bitcast(builder.fptrunc(value, halves), lanes.vector(ir.IntType(16)))

@@ -1,0 +1,42 @@
+"""The CPU that kernels are compiled for. numba's own variables can name another."""
+
+import os
+
+import llvmlite.binding as llvm
+
+TRIPLE: str = llvm.get_process_triple()
+CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+FEATURES: str = os.environ.get(
+    "NUMBA_CPU_FEATURES", "" if CPU == "generic" else llvm.get_host_cpu_features().flatten()
+)
+IS_X86 = TRIPLE.startswith("x86_64")
+
+
+def has(feature: str) -> bool:
+    return f"+{feature}" in FEATURES.split(",")
+
+
+VECTOR_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
+VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
+
+# A product's register block: this many rows, each of this many bytes of accumulators.
+BLOCK_ROWS = 6
+BLOCK_BYTES = VECTOR_BYTES * VECTOR_REGISTERS // 8
+
+
+def lanes_for(widest: int) -> int:
+    """Elements that a loop takes at a step: several vectors, to hide latency and branches."""
+    return min(64, min(4 * VECTOR_BYTES, 128) // widest)
+
+
+def usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def target_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(TRIPLE)
+    return target.create_target_machine(CPU, FEATURES, opt=3, codemodel="jitdefault", jit=True)

@@ -1,0 +1,140 @@
+"""A planned job, laid out in memory for the compiled loops, and the threads that run it."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from ...ops.kernel.views import Buffer, View
+from ...tensors.dtypes import Array
+from .loader import kernel
+from .records import ABSOLUTE, FIRST_ARGUMENT, LOCAL, SHARED, Phase
+
+_CYCLES_A_THREAD = 100_000  # less work than this does not repay waking one
+_KEPT_SCRATCH = 128 << 20  # bytes that a thread holds on to, to spare the next call's page faults
+_LINE = 64
+
+
+class Program:
+    """Phases that run one after another, with the tables and scratch that they refer to."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.cycles = 0.0
+        self.scratch_bytes = {SHARED: 0, LOCAL: 0}
+        self._phases: list[int] = []
+        self._places: dict[Buffer, tuple[int, int]] = {}
+        self._tables: list[Array] = []
+
+    def table(self, words: Any) -> int:
+        """The address of these int64, which live as long as the program."""
+        self._tables.append(np.array(words, np.int64, order="C"))
+        return int(self._tables[-1].ctypes.data)
+
+    def reserve(self, scratch: int, nbytes: int) -> int:
+        """The offset of new LOCAL or SHARED scratch, with a spare line behind it."""
+        offset = self.scratch_bytes[scratch]
+        self.scratch_bytes[scratch] += -(-nbytes // _LINE) * _LINE + _LINE
+        return offset
+
+    def make_local(self, buffer: Buffer, nbytes: int) -> None:
+        self._places[buffer] = LOCAL, self.reserve(LOCAL, nbytes)
+
+    def place(self, view: View) -> tuple[int, int]:
+        """The buffer number and byte offset of a view's first element."""
+        buffer = view.buffer
+        if buffer not in self._places:
+            if buffer.slot is not None:
+                self._places[buffer] = FIRST_ARGUMENT + buffer.slot, 0
+            elif buffer.data is not None:
+                self._places[buffer] = ABSOLUTE, buffer.data.ctypes.data
+            else:
+                self._places[buffer] = SHARED, self.reserve(SHARED, buffer.nbytes)
+        number, offset = self._places[buffer]
+        return number, offset + view.offset * view.dtype.size
+
+    def add(self, phase: Phase, cycles: float) -> None:
+        self._phases.extend(phase)
+        self.cycles += cycles
+
+    def seal(self) -> None:
+        self._count = len(self._phases) // len(Phase._fields)
+        self._address = self.table(self._phases)
+        self._helpers = min(self.threads, int(self.cycles // _CYCLES_A_THREAD)) - 1
+        self._entry = _entry()
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        shared, shared_address = _scratch(SHARED, self.scratch_bytes[SHARED])
+        words = FIRST_ARGUMENT + len(arrays)
+        # The buffers' addresses, then two counters for each phase.
+        state = (ctypes.c_int64 * (words + 2 * self._count))(
+            0, shared_address, *[array.ctypes.data for array in arrays]
+        )
+        local = _scratch(LOCAL, self.scratch_bytes[LOCAL])
+        try:
+            if self._helpers > 0:
+                _pool(os.getpid()).submit(self._helpers, self, state, words)
+        finally:  # even on Ctrl-C: the arrays must outlive the helpers' work on them
+            self.join(state, words, local[1])
+        del shared
+
+    def join(self, state: Any, words: int, local: int) -> None:
+        """Work on a run until all of it is done. ctypes frees the GIL meanwhile."""
+        buffers = ctypes.addressof(state)
+        self._entry(self._address, self._count, buffers, buffers + 8 * words, local)
+
+
+@cache
+def _entry() -> Any:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(kernel("program"))
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.scratch = dict.fromkeys((LOCAL, SHARED), (np.empty(0, np.uint8), 0))
+
+
+_kept = _Kept()
+
+
+def _scratch(kind: int, nbytes: int) -> tuple[Array, int]:
+    """Memory of the calling thread, and its first aligned address."""
+    scratch = _kept.scratch[kind]
+    if nbytes and scratch[0].size < nbytes + _LINE:
+        memory = np.empty(nbytes + _LINE, np.uint8)
+        scratch = memory, -(-memory.ctypes.data // _LINE) * _LINE
+        if nbytes <= _KEPT_SCRATCH:
+            _kept.scratch[kind] = scratch
+    return scratch
+
+
+class _Pool:
+    """Threads that join runs. Nobody waits for one that has not yet claimed a task."""
+
+    def __init__(self) -> None:
+        self._runs: SimpleQueue[tuple[Program, Any, int]] = SimpleQueue()
+        self._size = 0
+
+    def submit(self, helpers: int, program: Program, state: Any, words: int) -> None:
+        while self._size < helpers:
+            self._size += 1
+            threading.Thread(target=self._serve, name="tensorop", daemon=True).start()
+        for _ in range(helpers):
+            self._runs.put((program, state, words))
+
+    def _serve(self) -> None:
+        while True:
+            program, state, words = self._runs.get()
+            local = _scratch(LOCAL, program.scratch_bytes[LOCAL])
+            program.join(state, words, local[1])
+
+
+@cache
+def _pool(process: int) -> _Pool:
+    """Threads do not survive a fork, so each process has its own."""
+    return _Pool()

@@ -1,0 +1,106 @@
+"""What the planner tells the compiled loops. Each record is a run of int64 in memory.
+
+Strides and offsets count bytes. A field named for a table or a kernel holds its address.
+"""
+
+from typing import NamedTuple
+
+# A place in memory is an offset into a buffer. Buffers are numbered: these, then the arguments.
+LOCAL = -1  # the running thread's own scratch
+ABSOLUTE = 0
+SHARED = 1  # scratch that all threads see
+FIRST_ARGUMENT = 2
+
+
+class Phase(NamedTuple):
+    """Tasks that may run in any order: kernel(plan, task, buffers, local scratch)."""
+
+    kernel: int
+    plan: int
+    tasks: int
+
+
+class Tile(NamedTuple):
+    """The innermost loops of a sweep. Columns go `width` at a time down all the rows."""
+
+    rows: int
+    columns: int
+    width: int
+    tap_rows: int = 1
+    tap_columns: int = 1
+    streaming: int = 0  # the output is too large for the cache, so stores should bypass it
+
+
+class Operand(NamedTuple):
+    """One view as a tile kernel sees it. The output comes first."""
+
+    address: int
+    row: int
+    column: int
+    tap_row: int = 0
+    tap_column: int = 0
+
+
+class Sweep(NamedTuple):
+    """A nest of loops around kernel(tile, operands). A task makes `repeats` of its steps."""
+
+    kernel: int
+    tile: int
+    repeats: int
+    rank: int
+    shape: int  # table of `rank` sizes
+    operand_count: int
+    operands: int  # for each: its buffer, an Operand holding its offset, and `rank` strides
+    next: int  # the sweep that the same task runs afterwards, or 0
+
+
+class Side(NamedTuple):
+    """The rows or the columns of a product: `size` of them, spread over three axes."""
+
+    buffer: int
+    groups: int  # table of offsets
+    taps: int  # table of offsets
+    size: int
+    block: int  # how many a task takes
+    middle: int  # the sizes of the last two axes
+    inner: int
+    outer_stride: int
+    middle_stride: int
+    inner_stride: int
+    run: int  # the finish's operands step evenly within runs of this many
+
+
+class Product(NamedTuple):
+    """sums[row, column] over taps, then finish(tile, operands) with the sums as operand 1."""
+
+    rows: int
+    columns: int
+    depth: int
+    depth_block: int
+    scalars: int  # table of the addresses of the step's scalars
+    finish: int
+    streaming: int
+    operand_count: int
+    operands: int  # a Finishing for each
+    # Offsets in local scratch:
+    row_offsets: int
+    column_offsets: int
+    runs: int
+    panels: int
+    sums: int
+
+
+class Finishing(NamedTuple):
+    buffer: int
+    groups: int
+    row_outer: int
+    row_middle: int
+    row_inner: int
+    column_outer: int
+    column_middle: int
+    column_inner: int
+
+
+MAX_OPERANDS = 32
+OPERAND_WORDS = len(Operand._fields)
+NO_TAP = -1  # the second of a pair of taps that has only a first

@@ -1,0 +1,249 @@
+"""Loads, stores and shuffles as LLVM vector instructions.
+
+numba's own arithmetic widens small integers, lacks float16 and leaves vectorizing to chance,
+so its loops call intrinsics that are built from these.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from ...tensors.dtypes import FLOAT32, FLOAT64, DType
+from . import host
+
+Value = Any
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+_FLOATS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
+_PAGE = 4096
+
+
+def element_type(dtype: DType) -> ir.Type:
+    """The type in memory. Floats narrower than float32 are their bits."""
+    return _FLOATS.get(dtype) or ir.IntType(dtype.bits)
+
+
+class Lanes:
+    """Emits code on vectors of `count` elements. Addresses and strides are int64 bytes."""
+
+    def __init__(self, builder: ir.IRBuilder, count: int) -> None:
+        self.builder, self.count = builder, count
+
+    def vector(self, element: ir.Type) -> ir.VectorType:
+        return ir.VectorType(element, self.count)
+
+    def shuffle(self, a: Value, b: Value, indices: Sequence[int]) -> Value:
+        return self.builder.shuffle_vector(a, b, ir.VectorType(I32, len(indices))(list(indices)))
+
+    def splat(self, value: Value) -> Value:
+        first = self.builder.insert_element(self.vector(value.type)(ir.Undefined), value, I32(0))
+        return self.shuffle(first, first, [0] * self.count)
+
+    def below(self, active: Value) -> Value:
+        """True in the first `active` lanes."""
+        lanes = self.vector(I32)(list(range(self.count)))
+        return self.builder.icmp_signed("<", lanes, self.splat(self.builder.trunc(active, I32)))
+
+    def read(self, address: Value, kind: ir.Type) -> Value:
+        return self.builder.load(self.builder.inttoptr(address, kind.as_pointer()), align=1)
+
+    def write(self, address: Value, value: Value, align: int = 1) -> Value:
+        pointer = self.builder.inttoptr(address, value.type.as_pointer())
+        return self.builder.store(value, pointer, align=align)
+
+    def call(self, name: str, result: ir.Type, *args: Value) -> Value:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, args)
+
+    def first_of(self, *cases: tuple[Value | None, Callable[[], Value]]) -> Value:
+        """if / elif / else: the value of the first case whose condition holds."""
+        builder = self.builder
+        done, results = builder.append_basic_block(), []
+        for condition, emit in cases:
+            if condition is not None:
+                taken, otherwise = builder.append_basic_block(), builder.append_basic_block()
+                builder.cbranch(condition, taken, otherwise).set_weights([20, 1])
+                builder.position_at_end(taken)
+            results.append((emit(), builder.block))
+            builder.branch(done)
+            builder.position_at_end(done if condition is None else otherwise)
+        if isinstance(results[0][0].type, ir.VoidType):
+            return None
+        merged = builder.phi(results[0][0].type)
+        for result in results:
+            merged.add_incoming(*result)
+        return merged
+
+    def load(self, address: Value, stride: Value, active: Value, dtype: DType) -> Value:
+        """`active` elements, `stride` apart. The other lanes hold anything."""
+        builder, element = self.builder, element_type(dtype)
+
+        def readable(step: int) -> Value:
+            # Reading past the last element is harmless as long as it stays in the first's page.
+            room = I64(_PAGE - step * self.count * dtype.size)
+            safe = builder.icmp_signed("<=", builder.and_(address, I64(_PAGE - 1)), room)
+            if step == 1:
+                safe = builder.or_(safe, builder.icmp_signed("==", active, I64(self.count)))
+            return builder.and_(safe, builder.icmp_signed("==", stride, I64(step * dtype.size)))
+
+        def every_other() -> Value:
+            both = self.read(address, ir.VectorType(element, 2 * self.count))
+            return self.shuffle(both, both, range(0, 2 * self.count, 2))
+
+        def gathered() -> Value:
+            buffer = self._buffer(element)
+            self._strided_copy(element, buffer, I64(dtype.size), address, stride, active)
+            return self.read(buffer, self.vector(element))
+
+        return self.first_of(
+            (readable(1), lambda: self.read(address, self.vector(element))),
+            (
+                builder.icmp_signed("==", stride, I64(0)),
+                lambda: self.splat(self.read(address, element)),
+            ),
+            (readable(2), every_other),
+            (None, gathered),
+        )
+
+    def take(
+        self, address: Value, stride: Value, active: Value, dtype: DType, offsets: Value
+    ) -> Value:
+        """As `load`, with each lane moved by its own count of elements."""
+        builder, element = self.builder, element_type(dtype)
+        offsets = builder.mul(offsets, self.splat(I64(dtype.size)))
+        first, live = builder.extract_element(offsets, I32(0)), self.below(active)
+        differs = builder.select(live, builder.icmp_signed("!=", offsets, self.splat(first)), live)
+        mask = builder.bitcast(differs, ir.IntType(self.count))
+
+        def gathered() -> Value:
+            steps = builder.mul(self.vector(I64)(list(range(self.count))), self.splat(stride))
+            places = builder.select(live, builder.add(offsets, steps), self.splat(first))
+            lanes = (builder.extract_element(places, I32(lane)) for lane in range(self.count))
+            return self._gather(element, [builder.add(address, place) for place in lanes])
+
+        return self.first_of(
+            (
+                builder.icmp_signed("==", mask, mask.type(0)),
+                lambda: self.load(builder.add(address, first), stride, active, dtype),
+            ),
+            (None, gathered),
+        )
+
+    def store(
+        self, address: Value, stride: Value, active: Value, value: Value, streaming: Value
+    ) -> None:
+        builder, element = self.builder, value.type.element
+        size = _size(element)
+        whole = builder.and_(
+            builder.icmp_signed("==", stride, I64(size)),
+            builder.icmp_signed("==", active, I64(self.count)),
+        )
+        align = min(host.VECTOR_BYTES, size * self.count)
+        aligned = builder.icmp_signed("==", builder.and_(address, I64(align - 1)), I64(0))
+        streams = builder.and_(aligned, builder.icmp_signed("!=", streaming, I64(0)))
+
+        def past_the_cache() -> Value:
+            store = self.write(address, value, align)
+            store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+            return store
+
+        def scattered() -> Value:
+            buffer = self._buffer(element)
+            self.write(buffer, value)
+            return self._strided_copy(element, address, stride, buffer, I64(size), active)
+
+        self.first_of(
+            (builder.and_(whole, builder.not_(streams)), lambda: self.write(address, value)),
+            (whole, past_the_cache),
+            (None, scattered),
+        )
+
+    def _buffer(self, element: ir.Type) -> Value:
+        return self.builder.ptrtoint(cgutils.alloca_once(self.builder, self.vector(element)), I64)
+
+    def _gather(self, element: ir.Type, addresses: Sequence[Value]) -> Value:
+        vector = self.vector(element)(ir.Undefined)
+        for lane, address in enumerate(addresses):
+            vector = self.builder.insert_element(vector, self.read(address, element), I32(lane))
+        return vector
+
+    def _strided_copy(self, element: ir.Type, *args: Value) -> Value:
+        """Call the slow path of loads and stores, which a kernel holds once for each size."""
+        size, void = _size(element), ir.VoidType()
+        name = f"strided_copy_{self.count}x{size}"
+        call = self.call(name, void, *args)
+        function = call.callee
+        if function.blocks:
+            return call
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        function.attributes.add("optsize")
+        lanes = Lanes(builder := ir.IRBuilder(function.append_basic_block()), self.count)
+        target, target_stride, source, source_stride, active = function.args
+        bits = ir.IntType(8 * size)
+
+        def at(base: Value, stride: Value, index: Value) -> Value:
+            return builder.add(base, builder.mul(stride, index))
+
+        def contiguous() -> Value:
+            ends = (builder.inttoptr(end, I8.as_pointer()) for end in (target, source))
+            return lanes.call(
+                "llvm.memcpy.p0.p0.i64", void, *ends, builder.mul(active, I64(size)), I1(0)
+            )
+
+        def unrolled() -> Value:
+            sources = [at(source, source_stride, I64(lane)) for lane in range(self.count)]
+            return lanes.write(target, lanes._gather(bits, sources))
+
+        def one_by_one() -> Value:
+            with cgutils.for_range(builder, active) as loop:
+                value = lanes.read(at(source, source_stride, loop.index), bits)
+                return lanes.write(at(target, target_stride, loop.index), value)
+
+        packed = builder.icmp_signed("==", target_stride, I64(size))
+        lanes.first_of(
+            (builder.and_(packed, builder.icmp_signed("==", source_stride, I64(size))), contiguous),
+            (builder.and_(packed, builder.icmp_signed("==", active, I64(self.count))), unrolled),
+            (None, one_by_one),
+        )
+        builder.ret_void()
+        return call
+
+    def pairwise_dot(self, a: Value, b: Value) -> Value:
+        """int32 lanes of two int16 each: their products, added."""
+        builder, halves = self.builder, ir.VectorType(ir.IntType(16), 2 * self.count)
+        if host.IS_X86:
+            name = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
+            return self._by_register(name, I32, *(builder.bitcast(x, halves) for x in (a, b)))
+        wide = ir.VectorType(I32, 2 * self.count)
+        product = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in (a, b)))
+        even, odd = (self.shuffle(product, product, range(i, 2 * self.count, 2)) for i in (0, 1))
+        return builder.add(even, odd)
+
+    def multiply_high(self, a: Value, b: Value) -> Value:
+        builder = self.builder
+        if host.has("ssse3") and 2 * self.count >= host.VECTOR_BYTES:
+            name = {16: "ssse3.pmul.hr.sw.128", 32: "avx2.pmul.hr.sw", 64: "avx512.pmul.hr.sw.512"}
+            return self._by_register(name, a.type.element, a, b)
+        product = builder.mul(*(builder.sext(x, self.vector(I32)) for x in (a, b)))
+        rounded = builder.ashr(builder.add(product, self.splat(I32(1 << 14))), self.splat(I32(15)))
+        return builder.trunc(rounded, a.type)
+
+    def _by_register(self, names: dict[int, str], result: ir.Type, *args: Value) -> Value:
+        """An x86 instruction on int16 vectors, applied to one register's worth at a time."""
+        step, name = host.VECTOR_BYTES // 2, f"llvm.x86.{names[host.VECTOR_BYTES]}"
+        kind = ir.VectorType(result, host.VECTOR_BYTES // _size(result))
+        parts = [
+            self.call(name, kind, *(self.shuffle(x, x, range(start, start + step)) for x in args))
+            for start in range(0, args[0].type.count, step)
+        ]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
+        return parts[0]
+
+
+def _size(element: ir.Type) -> int:
+    return {"float": 4, "double": 8}.get(str(element)) or int(element.width) // 8

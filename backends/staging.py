@@ -1,0 +1,84 @@
+"""Rewrites of launches that any backend may want before it runs its own loop templates."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..ops.kernel.expr import Expr, literal, load, remap
+from ..ops.kernel.launches import Factor, Fold, Map, Pair, Reduce, overlap
+from ..ops.kernel.numerics import widen
+from ..ops.kernel.views import View, scratch
+from ..tensors.dtypes import INT16, DType
+
+
+def factor_value(factor: Factor, view: View, dtype: DType) -> Expr:
+    """What a factor contributes to its products, read from `view`: its own, or a part of it."""
+    if factor.element:
+        return factor.element(load(view))
+    if factor.zero_point is None:
+        return widen(load(view)).to(dtype)
+    return (load(view).to(INT16) - factor.zero_point).to(dtype)
+
+
+def padding(
+    padded: View, x: View, before: Pair, value: Callable[[View], Expr], fill: float
+) -> list[Map]:
+    """Launches that write value(x) into `padded` from `before` on, and `fill` all around it."""
+    inside, source = overlap(padded, x, before)
+    maps = [Map(inside, value(source))]
+    for axis in (-2, -1):
+        size = padded.shape[axis]
+        start = min(max(before[axis], 0), size)
+        end = start + inside.shape[axis]
+        for border in (padded.slice(axis, 0, start), padded.slice(axis, end, size - end)):
+            maps.append(Map(border, literal(fill, padded.dtype)))
+        padded = padded.slice(axis, start, end - start)
+    return [launch for launch in maps if launch.out.size]
+
+
+def scratch_like(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> View:
+    """Scratch of this shape whose axes lie in memory in `order`, outermost first."""
+    dense = scratch(dtype, tuple(shape[axis] for axis in order))
+    return dense.transpose(*(order.index(axis) for axis in range(len(order))))
+
+
+def split_reduction(launch: Reduce, parts: int) -> list[Reduce | Map]:
+    """A reduction with few outputs as partial folds of about `parts` pieces and their folds."""
+    axis = max(launch.axes, key=lambda axis: min(launch.shape[axis], parts))
+    whole, rest = divmod(launch.shape[axis], chunk := -(-launch.shape[axis] // parts))
+    kept = tuple(1 if a in launch.axes else size for a, size in enumerate(launch.shape))
+    launches: list[Reduce | Map] = []
+    results: list[Expr] = []
+    for fold in launch.folds:
+        term = fold.term(*results)
+        partial = scratch(term.dtype, (whole + bool(rest), *kept))
+        for first, count, length in ((0, whole, chunk), (whole, bool(rest), rest)):
+            pieces = _Pieces(launch.shape, axis, first * chunk, count, length)
+            if count:
+                axes = tuple(a + 1 for a in launch.axes)
+                out = partial.slice(0, first, count)
+                launches.append(_plain(out, pieces.shape, axes, fold, remap(term, pieces.of)))
+        total = scratch(term.dtype, kept)
+        launches.append(_plain(total.expand(0), partial.shape, (0,), fold, load(partial)))
+        results.append(load(total))
+    return [*launches, Map(launch.out, launch.finish(*results))]
+
+
+class _Pieces:
+    """`count` pieces of one axis, `length` long from `start` on, along a new first axis."""
+
+    def __init__(self, whole: tuple[int, ...], axis: int, start: int, count: int, length: int):
+        self.whole, self.axis, self.start = whole, axis, start
+        self.shape = (count, *whole[:axis], length, *whole[axis + 1 :])
+
+    def of(self, view: View) -> View:
+        view = view.broadcast(self.whole)
+        stride = view.strides[self.axis]
+        strides = (stride * self.shape[self.axis + 1], *view.strides)
+        return view.laid(self.shape, strides, stride * self.start)
+
+
+def _plain(
+    out: View, shape: tuple[int, ...], axes: tuple[int, ...], fold: Fold, term: Expr
+) -> Reduce:
+    assert out.size * math.prod(shape[axis] for axis in axes) == math.prod(shape)
+    return Reduce(out, shape, axes, [Fold(fold.combine, fold.neutral, lambda: term)], lambda x: x)
