@@ -1,0 +1,1 @@
+"""Comparison, validation, explanations, suites, goldens and their reports."""

@@ -4,14 +4,12 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-
-def safe(text: object) -> str:
-    """Text from a file or an argument, with the characters that could steer a terminal escaped."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+from ..checks.wording import safe as safe
+from ..checks.wording import table as table
 
 
 def say(text: str) -> None:
@@ -53,12 +51,6 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Rows in left-aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def is_terminal(stream: TextIO | None) -> bool:

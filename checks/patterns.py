@@ -1,0 +1,195 @@
+"""Findings from two tensors alone, the most specific first. Noise must yield none."""
+
+import math
+
+import numpy as np
+
+from ..tensors.dtypes import Array
+from . import regions
+from .evidence import Evidence
+from .precision import narrowings_of
+from .rearrangements import rearranged
+from .reports import Finding, TensorReport
+from .wording import count
+
+_FEWEST = 8  # values, below which a fitted line or a shared format may be chance
+
+
+def find_patterns(evidence: Evidence, known: list[Finding]) -> list[Finding]:
+    """With a `known` mistake that gives the whole output, only the place is left to add."""
+    if not known and (finding := rearranged(evidence)):
+        return [finding]
+    places = regions.regions(evidence)
+    located = [regions.located(evidence, place) for place in places[:2]]
+    if known:
+        return located[:1]
+    nonfinite = [_nonfinite(evidence)]
+    cause = (
+        regions.unwritten(evidence, places)
+        or _wraparound(evidence)
+        or _precision(evidence)
+        or _line(evidence)
+    )
+    if 2 * evidence.tally.misplaced >= evidence.tally.mismatches:
+        findings = [cause, *nonfinite, *located]
+    else:
+        findings = [cause, *located, None if cause else _rounding(evidence), *nonfinite]
+    return [finding for finding in findings if finding]
+
+
+def _nonfinite(evidence: Evidence) -> Finding | None:
+    if not evidence.tally.misplaced:
+        return None
+    at = evidence.wrong.nonfinite
+    actual, expected = evidence.wrong.actual[at], evidence.wrong.expected[at]
+    cases = {
+        "NaN where a number is expected": np.isnan(actual),
+        "infinite where another value is expected": np.isinf(actual),
+        "finite where NaN is expected": np.isfinite(actual) & np.isnan(expected),
+        "finite where infinity is expected": np.isfinite(actual) & np.isinf(expected),
+    }
+    parts = [
+        f"{mask.sum():,} {words}" if evidence.is_complete else words
+        for words, mask in cases.items()
+        if mask.any()
+    ]
+    total = count(evidence.tally.misplaced, "mismatch", "mismatches")
+    return Finding("nonfinite", f"NaN or infinity in {total}: {', '.join(parts) or 'few'}.")
+
+
+def _wraparound(evidence: Evidence) -> Finding | None:
+    pair, wrong = evidence.pair, evidence.wrong
+    dtype = pair.expected.dtype
+    if pair.by_real_value or not (dtype.is_integer and pair.actual.dtype.is_integer):
+        return None
+    actual, expected = (_as_int64(side) for side in (wrong.actual, wrong.expected))
+    for bits in (8, 16, 32) if actual.size > 2 else ():
+        for name in (f"int{bits}", f"uint{bits}"):
+            if (expected.astype(name) == actual).all():
+                text = f"{evidence.all_mismatches} hold the expected value wrapped to {name}."
+                return Finding("wraparound", text)
+
+    def is_saturated(values: Array) -> Array:
+        return np.asarray((values == dtype.max) | (values == dtype.min))
+
+    # Just past one end, a value wraps to the far half of the range.
+    is_far = wrong.error > (dtype.max - dtype.min) / 2
+    saturated = (is_saturated(evidence.probe.expected).sum() + 1) / evidence.probe.expected.size
+    if is_saturated(wrong.expected).all() and is_far.mean() > 1 / 3:
+        if evidence.is_unlikely(saturated * pair.size):
+            return Finding(
+                "wraparound",
+                f"{evidence.all_mismatches} lie where the expected value is saturated at "
+                f"{dtype.min} or {dtype.max}, as if results wrapped around instead.",
+            )
+    return None
+
+
+def _as_int64(values: Array) -> Array:
+    return values.astype(np.int64)
+
+
+def _precision(evidence: Evidence) -> Finding | None:
+    """Every actual value fits a narrower format, and the error is of that format's size."""
+    pair, probe = evidence.pair, evidence.probe
+    if not (pair.actual.dtype.is_float and pair.expected.dtype.is_float):
+        return None
+    actual, expected = probe.finite(probe.actual), probe.finite(probe.expected)
+    error = evidence.statistics.norms.relative_l2
+    fitting = [
+        narrow
+        for narrow in narrowings_of(pair.actual.dtype)
+        if error <= 32 * narrow.roundoff and (narrow(actual) == actual).all()
+    ]
+    if not fitting or np.unique(actual).size < _FEWEST:
+        return None
+    best = min(
+        fitting, key=lambda n: ((n(expected) != actual).any(), n.fraction_bits, n.family.size)
+    )
+    subject = f"All {actual.size:,}{' sampled' * (actual.size < pair.size)} values"
+    if (best(expected) == actual).all():
+        return Finding("precision", f"{subject} are the expected ones {best}.")
+    if (best(expected) == expected).mean() > 0.9 or evidence.tally.mismatches < _FEWEST:
+        return None  # the format is the data's own, and no sign of a narrow kernel
+    return Finding(
+        "precision",
+        f"{subject} fit in {best.precision}, and the relative error of {error:.2g} is the size "
+        "of its rounding noise.",
+    )
+
+
+def _line(evidence: Evidence) -> Finding | None:
+    """actual = factor * expected + offset, with only one of the two if that does as well."""
+    pair, probe = evidence.pair, evidence.probe
+    usable = np.isfinite(probe.actual) & np.isfinite(probe.expected)
+    if pair.actual.dtype.is_integer and not pair.by_real_value:
+        usable &= (probe.actual != pair.actual.dtype.max) & (probe.actual != pair.actual.dtype.min)
+    actual, expected = (side[usable].astype(np.float64) for side in (probe.actual, probe.expected))
+    difference, wrong = probe.difference[usable], probe.wrong[usable]
+    if wrong.sum() < _FEWEST / 2:
+        return None
+    lines = {"offset": (1.0, float(difference.mean()))}
+    if np.unique(expected[wrong]).size > 2 and actual.std():
+        lines["scale"] = (1 + float((difference * expected).sum() / (expected**2).sum()), 0.0)
+        centred = expected - expected.mean()
+        factor = 1 + float((difference * centred).sum() / (centred**2).sum())
+        lines["both"] = (factor, float(actual.mean() - factor * expected.mean()))
+    rests = {name: difference - (f - 1) * expected - c for name, (f, c) in lines.items()}
+    left = {name: float((rest**2).sum()) for name, rest in rests.items()}
+    best = min(left, key=lambda name: left[name] * (16 if name == "both" else 1))
+    share = 1 - left[best] / np.sum(difference**2)
+    grain = 0.5 if pair.actual.dtype.is_integer and not pair.by_real_value else 0.0
+    explained = np.abs(rests[best][wrong]) <= np.abs(difference[wrong]) / 3 + grain
+    follows = best == "offset" or left[best] < 0.1 * actual.var() * actual.size
+    # A short sample must fit all the better.
+    if not (share > 1 - min(0.1, 1e-4 * wrong.sum() ** 2) and explained.mean() > 0.75 and follows):
+        return None
+    factor, offset = lines[best]
+    digits = max(4, 3 - math.floor(math.log10(abs(factor - 1) or 1)))
+    formula = f"{factor:.{digits}g} * " * (best != "offset") + "expected"
+    formula += f" {'-' if offset < 0 else '+'} {abs(offset):.4g}" * (best != "scale")
+    return Finding(
+        "offset" if best == "offset" else "scale",
+        f"actual = {formula} accounts for {math.floor(share * 1e4) / 100:g}% of the squared error "
+        f"on {actual.size:,}{' sampled' * (probe.actual.size < pair.size)} elements.",
+    )
+
+
+def _rounding(evidence: Evidence) -> Finding | None:
+    wrong = evidence.wrong
+    worst = evidence.statistics.worst.get("ulp")
+    if evidence.tally.misplaced or not worst or worst.error > 1 or not wrong.error.all():
+        return None
+    if not evidence.pair.actual.dtype.is_float and evidence.pair.actual.dtype.max == 1:
+        return None  # a wrong bool is always one step off
+    above, outward = (
+        wrong.difference > 0,
+        wrong.difference * (wrong.actual / 2 + wrong.expected / 2) > 0,
+    )
+    if not above.any():
+        way = "too low, as when rounding down"
+    elif above.all():
+        way = "too high, as when rounding up"
+    elif not outward.any():
+        way = "toward zero, as when truncating"
+    elif outward.all():
+        way = "away from zero"
+    else:
+        way = f"off, {above.sum():,} too high and {(~above).sum():,} too low"
+    verb = "is" if above.size == 1 else "are"
+    return Finding("rounding", f"{evidence.all_mismatches} {verb} one step {way}.")
+
+
+def noise_remarks(report: TensorReport) -> list[str]:
+    """Hints for small float errors. Their size alone proves no cause, so they are no findings."""
+    assert report.actual and report.expected and report.tally
+    error = report.relative_l2 or 0
+    if not (report.actual.dtype.is_float and 0 < error < 0.02) or report.tally.misplaced:
+        return []
+    sizes = {"float32": 2**-24, "float16 or TF32": 2**-11, "bfloat16": 2**-8}
+    like = [name for name, roundoff in sizes.items() if roundoff / 4 < error < roundoff * 2]
+    size = f", the size of {like[0]} noise" if like and not report.findings else ""
+    return [
+        f"The errors are small{size}. `tensorop validate OP INPUT... --actual FILE` can tell "
+        "rounding noise from a bug."
+    ]

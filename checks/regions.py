@@ -1,0 +1,160 @@
+"""Findings about where the mismatches lie: border, tail, slice, and unwritten regions."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..tensors.dtypes import Array
+from .evidence import Evidence, scattered
+from .reports import Finding
+from .text import element_text
+from .wording import count
+
+
+class Region(NamedTuple):
+    """A set of elements that holds every mismatch. `members` gives C-order indices within it."""
+
+    kind: str
+    where: str
+    size: int
+    members: Callable[[], Array]
+
+
+def regions(evidence: Evidence) -> list[Region]:
+    """The smallest telling region of each kind, the smallest first."""
+    found = [*_borders(evidence), *_tails_and_slices(evidence)]
+    smallest: dict[str, Region] = {}
+    for region in sorted(found, key=lambda region: region.size):
+        smallest.setdefault(region.kind, region)
+    return list(smallest.values())
+
+
+def located(evidence: Evidence, region: Region) -> Finding:
+    return Finding(region.kind, f"{evidence.all_mismatches} lie {region.where}.")
+
+
+def unwritten(evidence: Evidence, found: list[Region]) -> Finding | None:
+    """A region that holds one value throughout, whether or not that happens to be right."""
+    actual, pair = evidence.wrong.actual, evidence.pair
+    if actual.size < 2 or np.isinf(actual[0]) or not _all_equal(actual, actual[0]):
+        return None
+    first, last = int(evidence.positions[0]), int(evidence.positions[-1])
+    ranges = [_progression(coordinate) for coordinate in evidence.coordinates]
+    everything = Region("", "", pair.size, lambda: scattered(pair.size))
+    run = _run("", f"from flat index {first:,} to {last:,}", first, last + 1)
+    box = _box("", f"in {_subscript(ranges, pair.shape)}", ranges, pair.shape)
+    for region in (everything, *found, box, run):
+        is_telling = region is everything or evidence.is_unlikely(region.size, pair.size)
+        if (is_telling or region in found) and evidence.tally.mismatches * 5 >= region.size:
+            members = region.members()
+            if _all_equal(pair.take(members).actual, actual[0]):
+                sampled = " sampled" * (members.size < region.size)
+                subject = f"All {members.size:,}{sampled} elements {region.where}".strip()
+                value = element_text(actual[0].item(), pair.actual.dtype)
+                return Finding("unwritten", f"{subject} hold {value}, as if never written.")
+    return None
+
+
+def _all_equal(values: Array, value: float) -> bool:
+    return bool((np.isnan(values) if np.isnan(value) else values == value).all())
+
+
+def _borders(evidence: Evidence) -> Iterator[Region]:
+    shape = evidence.pair.shape
+    axes = [axis for axis, size in enumerate(shape) if size > 2]
+    for plane in [*zip(axes, axes[1:], strict=False), *((a,) for a in axes if shape[a] > 4)]:
+        depths = _depths(evidence.coordinates, plane, shape)
+        width = int(depths.min(axis=0).max()) + 1
+        interior = math.prod(max(0, shape[axis] - 2 * width) / shape[axis] for axis in plane)
+        size = round(evidence.pair.size * (1 - interior))
+        on_one_side = (depths < width).all(axis=1).any()
+        if width <= 8 and not on_one_side and evidence.is_unlikely(size, 2 * len(axes)):
+
+            def members(plane: tuple[int, ...] = plane, width: int = width) -> Array:
+                indices = scattered(evidence.pair.size)
+                depths = _depths(np.unravel_index(indices, shape), plane, shape)
+                return np.asarray(indices[depths.min(axis=0) < width])
+
+            names = f"axes {plane[0]} and {plane[1]}" if plane[1:] else f"axis {plane[0]}"
+            yield Region("border", f"on the {width}-pixel border of {names}", size, members)
+
+
+def _depths(
+    coordinates: tuple[Array, ...], plane: tuple[int, ...], shape: tuple[int, ...]
+) -> Array:
+    """Each position's distance from each side."""
+    return np.array([d for a in plane for d in (coordinates[a], shape[a] - 1 - coordinates[a])])
+
+
+def _tails_and_slices(evidence: Evidence) -> Iterator[Region]:
+    shape, size = evidence.pair.shape, evidence.pair.size
+    ranges, phrases = [range(length) for length in shape], []
+    tails = []
+    for axis, (coordinate, length) in enumerate(zip(evidence.coordinates, shape, strict=True)):
+        used, rest = _progression(coordinate), size // length
+        tail = range(used.start, length)
+        if 2 * len(tail) <= length and evidence.is_unlikely(len(tail) * rest):
+            if used.step == 1 and (len(tail) - len(used)) * 4 <= len(tail):
+                where = f"in the last {len(tail):,} of the {length:,} indices along axis {axis}"
+                whole = [tail if a == axis else range(n) for a, n in enumerate(shape)]
+                tails.append((_box("tail", where, whole, shape), len(tail) == 1, axis))
+                if len(tail) > 1:
+                    continue
+        is_few = 2 * len(used) <= length + 1 and (len(used) != 2 or rest > 1)
+        if is_few and evidence.is_unlikely(len(used) * rest, length ** min(len(used), 2)):
+            ranges[axis] = used
+            phrases.append(f"{_indices(used)} of axis {axis}")
+    # One last index reads as a slice, such as the last channel, except on the innermost axis.
+    late = [tail for tail, is_single, axis in tails if is_single and axis < len(shape) - 1]
+    yield from (tail for tail, _, _ in tails if tail not in late)
+    first = int(evidence.positions[0])
+    flat_tail = size - first
+    if sum(length > 1 for length in shape) > 1 and flat_tail <= min(size // 2, 4096):
+        is_new = all(flat_tail < tail.size for tail, _, _ in tails)
+        if is_new and evidence.tally.mismatches * 2 > flat_tail and evidence.is_unlikely(flat_tail):
+            yield _run("tail", f"in the last {count(flat_tail, 'element')}", first, size)
+    if phrases:
+        where = f"at {' and '.join(phrases)}: {_subscript(ranges, shape)}"
+        yield _box("slice", where, ranges, shape)
+    yield from late
+
+
+def _progression(coordinate: Array) -> range:
+    """The shortest evenly spaced run of indices that holds all these."""
+    low, high = int(coordinate.min()), int(coordinate.max())
+    return range(low, high + 1, int(np.gcd.reduce(coordinate - low)) or 1)
+
+
+def _indices(used: range) -> str:
+    if len(used) <= 2:
+        return ("index " if len(used) == 1 else "indices ") + " and ".join(map(str, used))
+    every = f" in steps of {used.step}" * (used.step > 1)
+    return f"indices {used[0]} to {used[-1]}{every}"
+
+
+def _subscript(ranges: list[range], shape: tuple[int, ...]) -> str:
+    def text(used: range, length: int) -> str:
+        if len(used) == length:
+            return ":"
+        if len(used) == 1:
+            return str(used.start)
+        return f"{used.start}:{used.stop}" + f":{used.step}" * (used.step > 1)
+
+    return f"[{', '.join(map(text, ranges, shape))}]"
+
+
+def _run(kind: str, where: str, start: int, stop: int) -> Region:
+    return Region(kind, where, stop - start, lambda: start + scattered(stop - start))
+
+
+def _box(kind: str, where: str, ranges: list[range], shape: tuple[int, ...]) -> Region:
+    lengths = [len(used) for used in ranges]
+
+    def members() -> Array:
+        steps = np.unravel_index(scattered(math.prod(lengths)), lengths)
+        coordinates = (r.start + r.step * step for r, step in zip(ranges, steps, strict=True))
+        return np.asarray(np.ravel_multi_index(tuple(coordinates), shape))
+
+    return Region(kind, where, math.prod(lengths), members)

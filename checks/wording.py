@@ -1,0 +1,37 @@
+"""Numbers, names and tables as text."""
+
+from collections.abc import Sequence
+
+
+def safe(text: object) -> str:
+    """Text from a file or an argument, with the characters that could steer a terminal escaped."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows in left-aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def count(amount: int, noun: str, plural: str | None = None) -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    """Three digits, but never 100% for less than all."""
+    return f"{100 * (share if share >= 1 else min(share, 0.999)):.3g}%"
+
+
+def number(value: float, roundoff: float = 2.0**-24) -> str:
+    """An int in full; a float in the fewest digits that tell it from its neighbours in a type."""
+    if isinstance(value, int):
+        return str(value)
+    texts = (f"{value:.{digits}g}" for digits in range(1, 18))
+    near = next((t for t in texts if abs(float(t) - value) <= abs(value) * roundoff / 2), value)
+    return repr(float(near)).removesuffix(".0")
+
+
+def size(error: float) -> str:
+    """An error, of which three digits are enough unless it is an exact int."""
+    return str(error) if isinstance(error, int) else f"{error:.3g}"

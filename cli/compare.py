@@ -1,0 +1,111 @@
+"""tensorop compare."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..checks.pairing import TICKS, Selection, compare_dumps, match_names
+from ..checks.tolerance import Tolerance
+from ..tensors.dumps import Dump, open_dump
+from ..tensors.errors import TensoropError, about
+from ..tensors.quant import Quant
+from . import options, reporting
+from .terminal import progress
+
+DUMP_HELP = "FILE, FILE:NAME, -, a model.safetensors.index.json or a folder."
+Only = Annotated[
+    list[str] | None, Option("--only", metavar="GLOB", help="Take only tensors of such names.")
+]
+Ignore = Annotated[
+    list[str] | None, Option("--ignore", metavar="GLOB", help="Leave out tensors of such names.")
+]
+_SIDES = ("actual", "expected")
+
+
+def compare(
+    actual: Annotated[str, Argument(metavar="ACTUAL", help=DUMP_HELP)],
+    expected: Annotated[str, Argument(metavar="EXPECTED", help="The side that is trusted.")],
+    atol: reporting.Atol = None,
+    rtol: reporting.Rtol = None,
+    ulp: reporting.Ulp = None,
+    max_mismatch: reporting.MaxMismatch = None,
+    only: Only = None,
+    ignore: Ignore = None,
+    rename: Annotated[
+        list[str] | None,
+        Option(metavar="REGEX=TEXT", help="Rewrite the names in ACTUAL before pairing."),
+    ] = None,
+    order: Annotated[
+        str | None,
+        Option(metavar="FILE|GLOB,GLOB", help="The order of the layers; a file has one a line."),
+    ] = None,
+    quant: Annotated[
+        list[str] | None,
+        Option(metavar="SIDE=SCALE[,ZERO]", help="Quantize actual or expected, as run does."),
+    ] = None,
+    dtype: options.Dtypes = None,
+    shape: options.Shapes = None,
+    explain: reporting.Explain = True,
+    as_json: options.Json = False,
+    junit: reporting.Junit = None,
+    html: reporting.Html = None,
+) -> None:
+    """Compare tensors or whole dumps, and explain how they differ.
+
+    Tensors pair by name, and two lone tensors whatever their names. A missing tensor or another
+    shape is a mismatch. By default integers must be equal, and floats within the coarser type's
+    rtol: float64 1e-7, float32 1.3e-6, float16 1e-3, bfloat16 1.6e-2, float8 one ulp. A quantized
+    tensor meets a float one by real value, within half a step.
+
+    The NAME of --dtype and --shape is actual or expected.
+    """
+    reporting.check_report_paths(junit, html)
+    tolerance = Tolerance.parse(
+        {"atol": atol, "rtol": rtol, "ulp": ulp, "max_mismatch": max_mismatch}
+    )
+    selection = Selection(only or (), ignore or (), rename or (), _order(order))
+    if actual == expected == "-":
+        raise TensoropError("only one side can be standard input")
+    dumps = _overridden(
+        {"actual": open_dump(actual), "expected": open_dump(expected)}, dtype, shape, quant
+    )
+    matches = match_names(*dumps, selection)
+    with progress(TICKS * len(matches), "comparing") as advance:
+        report = compare_dumps(
+            *dumps, matches, tolerance, explain=explain, progress=lambda n: advance(round(n))
+        )
+    reporting.present(report, f"{actual} against {expected}", as_json, junit, html)
+
+
+def _overridden(
+    dumps: Mapping[str, Dump],
+    dtype: list[str] | None,
+    shape: list[str] | None,
+    quant: list[str] | None,
+) -> tuple[Dump, Dump]:
+    dtypes, shapes = options.input_dtypes(dtype, _SIDES), options.input_shapes(shape, _SIDES)
+    quants = options.parse_quants(quant, _SIDES)
+    headerless = [s for s in _SIDES if any(x.headerless for x in dumps[s].sources.values())]
+
+    def override(side: str) -> Dump:
+        def quant(stored: Quant | None) -> Quant | None:
+            return quants.get(side, stored)
+
+        # A type or shape without a name is meant for the side that cannot tell its own.
+        if headerless and side not in headerless:
+            given = dtypes.named.get(side), shapes.named.get(side)
+        else:
+            given = dtypes.get(side), shapes.get(side)
+        return replace(dumps[side], dtype=given[0], shape=given[1], quant=quant)
+
+    return override("actual"), override("expected")
+
+
+def _order(text: str | None) -> list[str]:
+    if text is None or not os.path.exists(text):
+        return [name.strip() for name in (text or "").split(",") if name.strip()]
+    with about(text), open(text, encoding="utf-8-sig", errors="replace") as file:
+        return [line.strip() for line in file if line.strip()]
