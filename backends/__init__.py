@@ -64,6 +64,8 @@ def execute(
 ) -> Tensor:
     """Run a job. `out`, of the output's storage type and shape, may overlap the inputs."""
     spec = job.out
+    if job.op.check:
+        job.op.check(job, inputs)
     arrays = [x.dense() for x in inputs]
     direct = out is not None and _is_safe_target(job, arrays, out)
     target = out if direct and out is not None else np.empty(spec.shape, spec.dtype.storage)

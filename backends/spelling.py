@@ -32,7 +32,7 @@ def _infix(c: str, floats: str | None, signed: str, unsigned: str = "") -> dict[
 
 
 def _wrapping(c: str, floats: str | None, integers: str) -> dict[str, Spelling]:
-    """Signed overflow is undefined in C, so {u}, an unsigned type of int's rank or more, does it."""
+    """Signed overflow is undefined in C, so it is done in {u}: uint or ulong."""
     spelling = Spelling(integers, f"({{u}}){{0}} {c} ({{u}}){{1}}")
     return _infix(c, floats, integers) | {"int": spelling, "uint": spelling}
 
@@ -68,6 +68,15 @@ _PRIMITIVES: dict[str, dict[str, Spelling]] = {
         Spelling("llvm.sadd.sat", "add_sat({0}, {1})"),
         Spelling("llvm.uadd.sat", "add_sat({0}, {1})"),
     ),
+    "sub_saturating": _kinds(
+        None,
+        Spelling("llvm.ssub.sat", "sub_sat({0}, {1})"),
+        Spelling("llvm.usub.sat", "sub_sat({0}, {1})"),
+    ),
+    # The CPU backend has its own formulas for these in float32, and calls libm for float64.
+    **{name: _function("", name) for name in ("exp", "expm1", "log", "log1p")},
+    **{name: _function("", name) for name in ("tanh", "erf", "sin", "cos")},
+    "pow": {"float": Spelling("", "pow({0}, {1})")},
     # int16 only: (a * b + 2^14) >> 15. The CPU backend picks the instruction by host.
     "multiply_high": {"int": Spelling("", "({0} * {1} + 0x4000) >> 15")},
 }

@@ -2,7 +2,23 @@
 
 from ..tensors.errors import unknown
 from .declaration import OPERATORS, Job, Operator
-from .families import binary, conversion, generation, linear, movement  # noqa: F401
+from .families import (  # noqa: F401
+    activation,
+    binary,
+    conversion,
+    convolution,
+    generation,
+    logic,
+    matrix,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    reduction,
+    resampling,
+    selection,
+    unary,
+)
 
 __all__ = ["OPERATORS", "Job", "Operator", "find_operator"]
 

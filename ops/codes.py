@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..tensors.dtypes import INT32, Array
-from ..tensors.rounding import Rounding, round_to_integer, saturate
+from ..tensors.rounding import Rounding, encode, round_to_integer, saturate
 from ..tensors.tensor import Spec, Tensor
 from .multipliers import Requantization, split_multipliers
 
@@ -23,6 +23,20 @@ def quantized(real: Array, out: Spec, rounding: Rounding) -> Array:
     steps = round_to_integer(np.asarray(real, np.float32) / out.quant.scales(rank), rounding)
     steps = np.where(np.isnan(steps), 0, steps).astype(np.float64)
     return saturate(steps + out.quant.zero_points(rank), out.dtype)
+
+
+def rounded(result: Array, out: Spec, rounding: Rounding = "half_away") -> Array:
+    """A computed result as the output's elements; `rounding` applies if those are quantized."""
+    if out.quant:
+        return quantized(result, out, rounding)
+    return encode(result, out.dtype) if out.dtype.is_float else np.asarray(result)
+
+
+def recoded_values(values: Array, x: Tensor, out: Spec) -> Array:
+    """Some of x's values or codes as the output's elements, requantized only if that differs."""
+    if x.quant == out.quant:
+        return rounded(values, out._replace(quant=None))
+    return quantized(dequantized(Tensor(values, x.dtype, x.quant)), out, "half_away")
 
 
 def scaled(totals: Array, multipliers: Array, scheme: Requantization) -> Array:

@@ -1,7 +1,7 @@
 """What convolutions and matrix products share: their types, and all that follows the sum."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -38,11 +38,13 @@ SUMMED = Accuracy(
 
 
 def contraction(
-    rule: Callable[..., Spec], kernel: Callable[..., Sequence[Launch]]
+    rule: Callable[..., Spec], kernel: Callable[..., Sequence[Launch]], **traits: Any
 ) -> Callable[[Function], Function]:
     """Declare a function that lays its operands out as the `Terms` of a sum of products."""
     types = (*FLOATS, UINT8, INT8, INT16)
-    return operator(types, rule, kernel, _reference, quantized=True, accuracy=SUMMED, terms=_terms)
+    return operator(
+        types, rule, kernel, _reference, quantized=True, accuracy=SUMMED, terms=_terms, **traits
+    )
 
 
 def _terms(job: Job, inputs: Inputs) -> Terms:
@@ -65,6 +67,7 @@ def product_spec(
     params: Params,
     out_quant: Quant | None,
     shape: Shape,
+    channels: int,
     channel_axis: int,
     x: Spec,
     weights: Spec,
@@ -72,8 +75,7 @@ def product_spec(
 ) -> Spec:
     """The output of a product. `channel_axis` is the weights' axis of output channels."""
     operands = [x, weights, bias] if bias else [x, weights]
-    if bias and bias.shape != (weights.shape[channel_axis],):
-        channels = weights.shape[channel_axis]
+    if bias and bias.shape != (channels,):
         raise TensoropError(f"bias must have shape [{channels}], not {list(bias.shape)}")
     fixed = [
         spec.quant for spec in operands if spec.quant and spec.quant.fractional_bits is not None

@@ -36,6 +36,7 @@ class Accuracy(NamedTuple):
 
 
 EXACT = Accuracy("exact")
+ONE_CODE = Accuracy("one code, since float32 error may cross a rounding boundary", ulp=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,9 @@ class Operator:
     quantized: bool = False
     accuracy: Accuracy = EXACT
     quantized_accuracy: Accuracy = EXACT
+    is_exact: Callable[[Params], bool] = lambda params: False  # overrides both accuracies
     elementwise: bool = False  # each output depends on the inputs at its own index alone
+    check: Callable[["Job", Inputs], None] | None = None  # refuses bad values before any kernel
     terms: Callable[["Job", Inputs], "Terms"] | None = None  # for a sum of products
 
     @cached_property
@@ -80,7 +83,7 @@ class Operator:
                 name, p.annotation, REQUIRED if p.default is p.empty else p.default
             )
             for name, p in inspect.signature(self.declared).parameters.items()
-            if p.kind is p.KEYWORD_ONLY and name != "out"
+            if p.kind is p.KEYWORD_ONLY and name != "job"
         }
 
     def operand_names(self, count: int) -> tuple[str, ...]:
@@ -145,6 +148,8 @@ class Job:
 
     @property
     def accuracy(self) -> Accuracy:
+        if self.op.is_exact(self.params):
+            return EXACT
         if self.out.quant:
             return self.op.quantized_accuracy
         return self.op.accuracy if self.out.dtype.is_float else EXACT
@@ -167,9 +172,9 @@ class Job:
         return self.op.kernel(self.params, out, *inputs)
 
     def call_declared(self, operands: Sequence[Any]) -> Any:
-        """Call the declared function, with the output's spec if it has a keyword `out`."""
-        out = {"out": self.out} if "out" in self.op.declared.__annotations__ else {}
-        return self.op.declared(*operands, **self.params, **out)
+        """Call the declared function; it gets the job itself if it has a keyword `job`."""
+        job = {"job": self} if "job" in self.op.declared.__annotations__ else {}
+        return self.op.declared(*operands, **self.params, **job)
 
 
 OPERATORS: dict[str, Operator] = {}

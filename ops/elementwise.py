@@ -5,19 +5,21 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ..tensors.dtypes import Array, DType
+from ..tensors.dtypes import FLOATS, INT8, INT16, UINT8, UINT16, Array, DType
 from ..tensors.errors import TensoropError
 from ..tensors.quant import Quant
-from ..tensors.rounding import Rounding, encode
+from ..tensors.rounding import Rounding
 from ..tensors.tensor import Shape, Spec
-from .codes import dequantized, quantized
-from .declaration import Function, Inputs, Job, operator
+from .codes import dequantized, rounded
+from .declaration import ONE_CODE, Accuracy, Function, Inputs, Job, operator
 from .kernel.expr import Expr
 from .kernel.launches import Launch, Map
+from .kernel.numerics import compute_type
 from .kernel.quantized import read, stored
 from .kernel.views import View
 from .parameters import Params
 
+REALS = (*FLOATS, INT8, UINT8, INT16, UINT16)  # the integers only if quantized
 CodeRounding = Annotated[Rounding | None, "How quantized results round (default half_away)."]
 
 
@@ -25,18 +27,27 @@ def elementwise(
     types: tuple[DType, ...],
     formula: Callable[..., Expr],
     settle: Callable[[Params, Spec], None] = lambda params, out: None,
+    result: DType | None = None,
     **traits: Any,
 ) -> Callable[[Function], Function]:
     """Declare a function of numpy arrays, and `formula(params, *operands)` for the kernels.
 
     The function sees floats as float64, integers as they are, and quantized operands as real
     values in float32. The formula sees the same, but with floats in their compute type.
-    `settle` checks and completes the parameters once the output is known.
+    `settle` checks and completes the parameters once the output is known. `result` is the
+    output's type where that is not the operands'.
     """
 
     def rule(params: Params, out_quant: Quant | None, *inputs: Spec) -> Spec:
-        out = Spec(common_type(*inputs), broadcast(*inputs), output_quant(out_quant, *inputs))
-        if out.quant:
+        dtype, shape = common_type(*inputs), broadcast(*inputs)
+        if not any(x.quant for x in inputs):
+            out = Spec(result or dtype, shape)
+        elif not all(x.quant for x in inputs):
+            raise TensoropError("either every operand is quantized or none is")
+        elif result:
+            out = Spec(result, shape)
+        else:
+            out = Spec(dtype, shape, out_quant or common_quant(*inputs))
             params["rounding"] = params.rounding or "half_away"
         settle(params, out)
         return out
@@ -48,11 +59,43 @@ def elementwise(
     return operator(types, rule, kernel, _reference, elementwise=True, **traits)
 
 
+def real_function(
+    formula: Callable[..., Expr], accuracy: Accuracy
+) -> Callable[[Function], Function]:
+    """Declare an inexact elementwise function of floats and quantized 8- or 16-bit integers."""
+    return elementwise(
+        REALS,
+        formula,
+        lambda params, out: require_real(out),
+        quantized=True,
+        accuracy=accuracy,
+        quantized_accuracy=ONE_CODE,
+    )
+
+
+def within(roundings: int, scale: Callable[..., Array], reason: str) -> Accuracy:
+    """An error of so many unit roundoffs of `scale(result, *operands)`, for a function whose
+    usual formula cancels, so that no count of ulps of the result bounds it."""
+
+    def envelope(job: Job, inputs: Inputs, roundoff: float) -> tuple[Array, Array]:
+        operands = [x.values() for x in inputs]
+        result = np.asarray(job.call_declared(operands))
+        size = np.nan_to_num(np.abs(scale(result, *operands)), posinf=0)
+        return result, roundings * (roundoff * size + compute_type(job.out.dtype).tiny)
+
+    return Accuracy(f"{roundings} unit roundoffs of {reason}", envelope=envelope)
+
+
 def _reference(job: Job, inputs: Inputs) -> Array:
-    result: Array = job.call_declared([dequantized(x) if x.quant else x.values() for x in inputs])
-    if job.out.quant:
-        return quantized(result, job.out, job.params.rounding)
-    return encode(result, job.out.dtype) if job.out.dtype.is_float else result
+    operands = [dequantized(x) if x.quant else x.values() for x in inputs]
+    if job.accuracy is ONE_CODE:  # numpy's float32 functions differ from one CPU to the next
+        operands = [operand.astype(np.float64) for operand in operands]
+    return rounded(job.call_declared(operands), job.out, job.params.get("rounding", "half_away"))
+
+
+def require_real(x: Spec) -> None:
+    if not (x.dtype.is_float or x.quant):
+        raise TensoropError(f"{x.dtype} must be quantized here, for example --quant x=0.1,0")
 
 
 def common_type(*inputs: Spec) -> DType:
@@ -70,16 +113,10 @@ def broadcast(*inputs: Spec) -> Shape:
         raise TensoropError(f"shapes {shapes} do not broadcast") from None
 
 
-def output_quant(out_quant: Quant | None, *inputs: Spec) -> Quant | None:
-    """The output's quantization: as given, or else the inputs' if they agree on one."""
-    quants = {spec.quant for spec in inputs}
-    if quants == {None}:
-        return None
-    if None in quants:
-        raise TensoropError("either every operand is quantized or none is")
-    if out_quant:
-        return out_quant
-    quant = quants.pop()
-    if quants or (quant and quant.axis is not None and len({x.shape for x in inputs}) > 1):
+def common_quant(*inputs: Spec) -> Quant | None:
+    """The quantization that an output inherits from inputs that agree on one."""
+    quant = inputs[0].quant
+    per_channel = quant and quant.axis is not None
+    if any(x.quant != quant or (per_channel and x.shape != inputs[0].shape) for x in inputs):
         raise TensoropError("the operands' quantizations differ, so out needs its own")
     return quant

@@ -69,6 +69,10 @@ def _pair(value: Any) -> tuple[int, ...]:
     return _spread(value, 2, 1, "one number or two (height, width)")
 
 
+def _margin(value: Any) -> tuple[int, ...]:
+    return _spread(value, 2, 0, "one number or two (height, width)")
+
+
 def _padding(value: Any) -> tuple[int, ...]:
     return _spread(value, 4, 0, "one, two (height, width) or four (top, left, bottom, right)")
 
@@ -79,8 +83,9 @@ Count = Annotated[int, Syntax("N", _count)]
 Real = Annotated[float, Syntax("X", parse_real)]
 Number = Annotated[float, Syntax("X", number)]
 Integers = Annotated[tuple[int, ...], Syntax("N,N,...", integers)]
-Numbers = Annotated[tuple[float, ...], Syntax("X,X", lambda v: tuple(map(number, items(v))))]
+Numbers = Annotated[tuple[float, ...], Syntax("X,X,...", lambda v: tuple(map(number, items(v))))]
 Pair = Annotated[tuple[int, int], Syntax("N[,N]", _pair)]
+Margin = Annotated[tuple[int, int], Syntax("N[,N]", _margin)]
 Padding = Annotated[tuple[int, int, int, int], Syntax("N[,N[,N,N]]", _padding)]
 Type = Annotated[DType, Syntax("TYPE", parse_dtype)]
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from llvmlite import ir
 
-from ...ops.kernel.expr import Formula, Instruction, trace, variable
-from ...ops.kernel.numerics import pack_float, unpack_float
+from ...ops.kernel.expr import Expr, Formula, Instruction, trace, variable
+from ...ops.kernel.numerics import magnitude, pack_float, unpack_float
 from ...tensors.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from ..spelling import spelling
 from . import host
-from .vectors import I1, I8, Lanes, Value, element_type
+from .transcendentals import FORMULAS, LARGEST_ANGLE
+from .vectors import I1, I8, I32, Lanes, Value, element_type
 
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "=="}
 
@@ -50,6 +51,8 @@ def _primitive(lanes: Lanes, op: str, dtype: DType, args: list[Value]) -> Value:
     builder = lanes.builder
     if op == "multiply_high":
         return lanes.multiply_high(*args)
+    if op in FORMULAS:
+        return _transcendental(lanes, op, dtype, args)
     if op == "div" and dtype.is_integer and dtype.size < 8:
         # No CPU divides integer vectors, and a float with twice the bits truncates exactly.
         wide = FLOAT32 if dtype.size < 4 else FLOAT64
@@ -64,6 +67,37 @@ def _primitive(lanes: Lanes, op: str, dtype: DType, args: list[Value]) -> Value:
         kind = "ordered" if dtype.is_float else "signed" if condition[0] == "s" else "unsigned"
         return getattr(builder, f"{name}_{kind}")(_RELATIONS[op], *args)
     return getattr(builder, f"{name}_" if name in ("and", "or") else name)(*args)
+
+
+def _expand(lanes: Lanes, function: Callable[..., Expr], dtype: DType, *args: Value) -> Value:
+    """A function of expressions, applied to values."""
+    values = {str(position): arg for position, arg in enumerate(args)}
+    return evaluate(lanes, trace(function(*(variable(name, dtype) for name in values)), []), values)
+
+
+def _transcendental(lanes: Lanes, op: str, dtype: DType, args: list[Value]) -> Value:
+    builder = lanes.builder
+
+    def by_libm() -> Value:
+        name, result = op if dtype is FLOAT64 else f"{op}f", args[0]
+        for lane in map(I32, range(lanes.count)):
+            operands = (builder.extract_element(arg, lane) for arg in args)
+            result = builder.insert_element(
+                result, lanes.call(name, element_type(dtype), *operands), lane
+            )
+        return result
+
+    def by_formula() -> Value:
+        return _expand(lanes, FORMULAS[op], dtype, *args)
+
+    if dtype is FLOAT64:
+        return by_libm()
+    if op not in ("sin", "cos"):
+        return by_formula()
+    large = _expand(lanes, lambda x: ~(magnitude(x) < LARGEST_ANGLE), dtype, *args)
+    return lanes.first_of(
+        (lanes.none(builder.trunc(large, lanes.vector(I1))), by_formula), (None, by_libm)
+    )
 
 
 def _convert(lanes: Lanes, value: Value, source: DType, target: DType) -> Value:
@@ -85,9 +119,8 @@ def _convert(lanes: Lanes, value: Value, source: DType, target: DType) -> Value:
 def _convert_half(lanes: Lanes, value: Value, source: DType) -> Value:
     builder, halves = lanes.builder, lanes.vector(ir.HalfType())
     if host.IS_X86 and not host.has("f16c"):  # LLVM would call a library that may not be loaded
-        x = variable("x", source)
-        software = unpack_float(x) if source is FLOAT16 else pack_float(x, FLOAT16)
-        return evaluate(lanes, trace(software, []), {"x": value})
+        software = unpack_float if source is FLOAT16 else lambda x: pack_float(x, FLOAT16)
+        return _expand(lanes, software, source, value)
     if source is FLOAT16:
         return builder.fpext(builder.bitcast(value, halves), lanes.vector(ir.FloatType()))
     return builder.bitcast(builder.fptrunc(value, halves), lanes.vector(ir.IntType(16)))

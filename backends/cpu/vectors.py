@@ -45,6 +45,10 @@ class Lanes:
         lanes = self.vector(I32)(list(range(self.count)))
         return self.builder.icmp_signed("<", lanes, self.splat(self.builder.trunc(active, I32)))
 
+    def none(self, flags: Value) -> Value:
+        mask = self.builder.bitcast(flags, ir.IntType(self.count))
+        return self.builder.icmp_signed("==", mask, mask.type(0))
+
     def read(self, address: Value, kind: ir.Type) -> Value:
         return self.builder.load(self.builder.inttoptr(address, kind.as_pointer()), align=1)
 
@@ -115,7 +119,6 @@ class Lanes:
         offsets = builder.mul(offsets, self.splat(I64(dtype.size)))
         first, live = builder.extract_element(offsets, I32(0)), self.below(active)
         differs = builder.select(live, builder.icmp_signed("!=", offsets, self.splat(first)), live)
-        mask = builder.bitcast(differs, ir.IntType(self.count))
 
         def gathered() -> Value:
             steps = builder.mul(self.vector(I64)(list(range(self.count))), self.splat(stride))
@@ -125,7 +128,7 @@ class Lanes:
 
         return self.first_of(
             (
-                builder.icmp_signed("==", mask, mask.type(0)),
+                self.none(differs),
                 lambda: self.load(builder.add(address, first), stride, active, dtype),
             ),
             (None, gathered),

@@ -1,17 +1,76 @@
 """Elementwise operators of two operands, with numpy's broadcasting."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import numpy as np
 
-from ...tensors.dtypes import NUMBERS, Array
+from ...tensors.dtypes import NUMBERS, Array, signed, unsigned
 from ...tensors.errors import TensoropError
 from ...tensors.rounding import Rounding
 from ...tensors.tensor import Spec
-from ..elementwise import CodeRounding, elementwise
-from ..kernel.expr import Expr, where
-from ..kernel.numerics import minimum
+from ..declaration import Accuracy
+from ..elementwise import CodeRounding, elementwise, real_function
+from ..kernel.expr import Expr, apply, literal, where
+from ..kernel.numerics import maximum, minimum, saturate
 from ..parameters import Params
+
+Overflow = Annotated[Literal["wrap", "saturate"], "What plain integers do when they overflow."]
+
+
+def _arithmetic(
+    function: Callable[[Array, Array], Array], a: Array, b: Array, policy: str
+) -> Array:
+    wrapped = np.asarray(function(a, b))
+    if a.dtype.kind == "f" or policy == "wrap":
+        return wrapped
+    # A result that wrapped is off by at least the type's whole range, which float64 can see.
+    near, limits = function(a.astype(np.float64), b.astype(np.float64)), np.iinfo(a.dtype)
+    limit = np.where(near < 0, a.dtype.type(limits.min), a.dtype.type(limits.max))
+    return np.where(np.abs(near - wrapped) > 2.0 ** (limits.bits - 1), limit, wrapped)
+
+
+def _saturates(params: Params, a: Expr) -> bool:
+    return a.dtype.is_integer and params.policy == "saturate"
+
+
+def _add(params: Params, a: Expr, b: Expr) -> Expr:
+    return apply("add_saturating", a, b) if _saturates(params, a) else a + b
+
+
+@elementwise(NUMBERS, _add, quantized=True)
+def add(a: Array, b: Array, *, policy: Overflow = "wrap", rounding: CodeRounding = None) -> Array:
+    """a + b."""
+    return _arithmetic(np.add, a, b, policy)
+
+
+def _subtract(params: Params, a: Expr, b: Expr) -> Expr:
+    return apply("sub_saturating", a, b) if _saturates(params, a) else a - b
+
+
+@elementwise(NUMBERS, _subtract, quantized=True)
+def sub(a: Array, b: Array, *, policy: Overflow = "wrap", rounding: CodeRounding = None) -> Array:
+    """a - b."""
+    return _arithmetic(np.subtract, a, b, policy)
+
+
+def _multiply(params: Params, a: Expr, b: Expr) -> Expr:
+    dtype = a.dtype
+    if not _saturates(params, a):
+        return a * b
+    if dtype.size < 8:
+        wide = (signed if dtype.kind == "int" else unsigned)(2 * dtype.size)
+        return saturate(a.to(wide) * b.to(wide), dtype)
+    fits = b.equals(0) | _quotient(a * b, b).equals(a)
+    if dtype.kind == "int":  # the one overflow that division undoes
+        fits &= ~(a.equals(dtype.min) & b.equals(-1))
+    return where(fits, a * b, where((a ^ b) < 0, dtype.min, literal(dtype.max, dtype)))
+
+
+@elementwise(NUMBERS, _multiply, quantized=True)
+def mul(a: Array, b: Array, *, policy: Overflow = "wrap", rounding: CodeRounding = None) -> Array:
+    """a * b."""
+    return _arithmetic(np.multiply, a, b, policy)
 
 
 @elementwise(NUMBERS, lambda params, a, b: minimum(a, b), quantized=True)
@@ -22,7 +81,42 @@ def min_(a: Array, b: Array, *, rounding: CodeRounding = None) -> Array:
     """
     if a.dtype.kind != "f":
         return np.asarray(np.minimum(a, b))
-    return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.minimum(a, b)))
+    return np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))
+
+
+@elementwise(NUMBERS, lambda params, a, b: maximum(a, b), quantized=True)
+def max_(a: Array, b: Array, *, rounding: CodeRounding = None) -> Array:
+    """The larger of a and b.
+
+    NaN propagates from either side, and +0 is above -0.
+    """
+    return np.asarray(-min_(-a, -b) if a.dtype.kind == "f" else np.maximum(a, b))
+
+
+@real_function(
+    lambda params, a, b: apply("pow", a, b), Accuracy("16 ulp, OpenCL's limit for pow", ulp=16)
+)
+def pow_(a: Array, b: Array, *, rounding: CodeRounding = None) -> Array:
+    """a to the power b, with the special cases of C's pow."""
+    # numpy takes a square root for a lone exponent of 0.5, which differs at -0 and -infinity.
+    return np.asarray(np.power(np.where(b == 0.5, np.where(a == -np.inf, np.inf, a + 0), a), b))
+
+
+@elementwise(
+    NUMBERS,
+    lambda params, a, b: (a - b) * (a - b),
+    quantized=True,
+    accuracy=Accuracy("3 ulp: the rounded difference is squared and rounded again", ulp=3),
+)
+def squared_difference(a: Array, b: Array, *, rounding: CodeRounding = None) -> Array:
+    """(a - b) squared. Plain integers wrap."""
+    return np.asarray(np.square(a - b))
+
+
+@elementwise(NUMBERS, lambda params, x, slope: where(x < 0, x * slope, x), quantized=True)
+def prelu(x: Array, slope: Array, *, rounding: CodeRounding = None) -> Array:
+    """x * slope where x is negative, and x elsewhere. Plain integers wrap."""
+    return np.where(x < 0, x * slope, x)
 
 
 def _settle_div(params: Params, out: Spec) -> None:
@@ -34,15 +128,20 @@ def _settle_div(params: Params, out: Spec) -> None:
             raise TensoropError(f"integers round toward_zero or floor, not {params.rounding}")
 
 
+def _quotient(a: Expr, b: Expr) -> Expr:
+    """Truncating integer division, with 1 in place of a divisor that would trap."""
+    traps = b.equals(0)
+    if a.dtype.kind == "int":
+        traps |= b.equals(-1) & a.equals(a.dtype.min)
+    return a / where(traps, 1, b)
+
+
 def _divide(params: Params, a: Expr, b: Expr) -> Expr:
     if a.dtype.is_float:
         return a / b
-    if a.dtype.kind == "uint":
-        return where(b.equals(0), 0, a / where(b.equals(0), 1, b))
-    divisor = where(b.equals(0) | b.equals(-1) & a.equals(a.dtype.min), 1, b)
-    quotient = a / divisor
-    if params.rounding == "floor":
-        quotient -= (~(quotient * divisor).equals(a) & ((a ^ divisor) < 0)).to(a.dtype)
+    quotient = _quotient(a, b)
+    if params.rounding == "floor" and a.dtype.kind == "int":
+        quotient -= (~(quotient * b).equals(a) & ((a ^ b) < 0)).to(a.dtype)
     return where(b.equals(0), 0, quotient)
 
 

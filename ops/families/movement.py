@@ -1,6 +1,9 @@
 """Operators that move elements without changing them. Quantization carries over."""
 
-from typing import Annotated
+import math
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -8,10 +11,30 @@ from ...tensors.dtypes import ALL, Array
 from ...tensors.errors import TensoropError
 from ...tensors.quant import Quant
 from ...tensors.tensor import Shape, Spec, Tensor
-from ..declaration import operator
+from ..axes import normal_axes, normal_axis, per_tensor
+from ..declaration import Function, Job, operator
+from ..elementwise import common_type
 from ..kernel.launches import Launch, copy
 from ..kernel.views import View
-from ..parameters import Integers, Params
+from ..parameters import Count, Flag, Integer, Integers, Params
+
+Blocksize = Annotated[Count, "The side of a block."]
+BlockOrder = Annotated[
+    Literal["dcr", "crd"], "Channels count by row, column and depth (dcr), or by depth first (crd)."
+]
+
+
+def rearranging(
+    shape_rule: Callable[[Params, Shape], Shape],
+    views: Callable[[Params, View, View], tuple[View, View]],
+) -> Callable[[Function], Function]:
+    """Declare an operator whose kernel is one copy between `views(params, out, x)`."""
+    return operator(
+        ALL,
+        lambda params, _, x: Spec(x.dtype, shape_rule(params, x.shape), per_tensor(x.quant)),
+        lambda params, out, x: [copy(*views(params, out, x))],
+        quantized=True,
+    )
 
 
 def _tile_axes(shape: Shape, multiples: Shape) -> list[tuple[int, int]]:
@@ -50,3 +73,132 @@ def tile(
     Multiples line up with the last axes; whichever list is shorter gains leading ones.
     """
     return np.tile(x.data, multiples)
+
+
+def _transpose_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    rank, quant = len(x.shape), x.quant
+    perm = params["perm"] = normal_axes(
+        range(rank)[::-1] if params.perm is None else params.perm, rank
+    )
+    if len(perm) != rank:
+        raise TensoropError(f"perm must name each of the {rank} axes, not {list(perm)}")
+    if quant and quant.axis is not None:
+        quant = Quant(quant.scale, quant.zero_point, perm.index(quant.axis % rank))
+    return Spec(x.dtype, tuple(x.shape[axis] for axis in perm), quant)
+
+
+@operator(
+    ALL,
+    _transpose_rule,
+    lambda params, out, x: [copy(out, x.transpose(*params.perm))],
+    quantized=True,
+)
+def transpose(
+    x: Tensor,
+    *,
+    perm: Annotated[
+        Integers | None, "x's axis for each of the output's (default reversed)."
+    ] = None,
+) -> Array:
+    """x with its axes permuted."""
+    return x.data.transpose(perm)
+
+
+def _reshaped(params: Params, shape: Shape) -> Shape:
+    sizes = [
+        shape[axis] if size == 0 and not params.allowzero and axis < len(shape) else size
+        for axis, size in enumerate(params.shape)
+    ]
+    if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
+        sizes[sizes.index(-1)] = math.prod(shape) // known
+    if min(sizes, default=0) < 0 or math.prod(sizes) != math.prod(shape):
+        raise TensoropError(f"shape {list(shape)} cannot become {list(params.shape)}")
+    return tuple(sizes)
+
+
+@rearranging(_reshaped, lambda params, out, x: (out, x.reshape(*out.shape)))
+def reshape(
+    x: Tensor,
+    *,
+    shape: Annotated[Integers, "The new shape: -1 is whatever is left, and 0 keeps x's size."],
+    allowzero: Annotated[Flag, "Let 0 mean an empty axis."] = False,
+    job: Job,
+) -> Array:
+    """The same elements in C order, under another shape."""
+    return x.data.reshape(job.out.shape)
+
+
+def _concat_rule(params: Params, out_quant: Quant | None, *inputs: Spec) -> Spec:
+    first = inputs[0]
+    axis = normal_axis(params.axis, len(first.shape))
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for x in inputs:
+        if x.shape != (*before, *x.shape[axis : axis + 1], *after) or len(x.shape) <= axis:
+            raise TensoropError(
+                f"shapes {list(first.shape)} and {list(x.shape)} differ outside axis {axis}"
+            )
+        if x.quant != first.quant:
+            raise TensoropError("the inputs' quantizations differ; requantize them with quantize")
+    shape = (*before, sum(x.shape[axis] for x in inputs), *after)
+    return Spec(common_type(*inputs), shape, per_tensor(first.quant))
+
+
+def _concat_kernel(params: Params, out: View, *inputs: View) -> list[Launch]:
+    starts = accumulate((x.shape[params.axis] for x in inputs), initial=0)
+    parts = zip(starts, inputs, strict=False)
+    return [copy(out.slice(params.axis, start, x.shape[params.axis]), x) for start, x in parts]
+
+
+@operator(ALL, _concat_rule, _concat_kernel, quantized=True)
+def concat(*x: Tensor, axis: Annotated[Integer, "The axis to join along."]) -> Array:
+    """Any number of inputs, x0, x1 and so on, joined along an axis."""
+    return np.concatenate([part.data for part in x], axis)
+
+
+def _block_views(params: Params, wide: View, deep: View) -> tuple[View, View]:
+    """Both tensors as [N, depth, H, row, W, column]."""
+    side, depth = params.blocksize, wide.shape[1]
+    if params.mode == "dcr":
+        blocks = deep.split(1, side, side, depth).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = deep.split(1, depth, side, side).transpose(0, 1, 4, 2, 5, 3)
+    return wide.reshape(*blocks.shape), blocks
+
+
+def _to_space(params: Params, shape: Shape) -> Shape:
+    side = params.blocksize
+    if len(shape) != 4 or shape[1] % side**2:
+        raise TensoropError(f"x is NCHW with C a multiple of {side**2}, not {list(shape)}")
+    return shape[0], shape[1] // side**2, shape[2] * side, shape[3] * side
+
+
+@rearranging(_to_space, _block_views)
+def depth_to_space(x: Tensor, *, blocksize: Blocksize, mode: BlockOrder = "dcr", job: Job) -> Array:
+    """NCHW channels spread over square blocks of pixels. Mode crd is PyTorch's pixel_shuffle."""
+    out = np.empty(job.out.shape, x.dtype.storage)
+    for row, column, channels in _block_channels(blocksize, out.shape[1], mode):
+        out[:, :, row::blocksize, column::blocksize] = x.data[:, channels]
+    return out
+
+
+def _to_depth(params: Params, shape: Shape) -> Shape:
+    side = params.blocksize
+    if len(shape) != 4 or shape[2] % side or shape[3] % side:
+        raise TensoropError(f"x is NCHW with H and W multiples of {side}, not {list(shape)}")
+    return shape[0], shape[1] * side**2, shape[2] // side, shape[3] // side
+
+
+@rearranging(_to_depth, lambda params, out, x: _block_views(params, x, out)[::-1])
+def space_to_depth(x: Tensor, *, blocksize: Blocksize, mode: BlockOrder = "dcr", job: Job) -> Array:
+    """Square blocks of NCHW pixels gathered into channels: the inverse of depth_to_space."""
+    out = np.empty(job.out.shape, x.dtype.storage)
+    for row, column, channels in _block_channels(blocksize, x.shape[1], mode):
+        out[:, channels] = x.data[:, :, row::blocksize, column::blocksize]
+    return out
+
+
+def _block_channels(side: int, depth: int, mode: str) -> Iterator[tuple[int, int, slice]]:
+    """Each place in a block, and the channels that hold it."""
+    for place in range(side**2):
+        by_place = slice(place * depth, (place + 1) * depth)
+        yield *divmod(place, side), by_place if mode == "dcr" else slice(place, None, side**2)

@@ -4,12 +4,12 @@ Launches run in order. A backend skips one whose output is empty. Every view tha
 loads is broadcast, as in numpy, against the shape that the launch names for it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...tensors.dtypes import DType, unsigned
+from ...tensors.dtypes import INT64, Array, DType
 from ...tensors.tensor import Shape
-from .expr import Expr, literal, load
+from .expr import Expr, load, table, take
 from .views import View
 
 Pair = tuple[int, int]
@@ -133,8 +133,15 @@ def copy(out: View, source: View) -> Map:
     return Map(out.bits(), load(source.bits()))
 
 
-def zero(out: View) -> Map:
-    return Map(out.bits(), literal(0, unsigned(out.dtype.size)))
+def look_up(x: View, indices: Mapping[int, Array]) -> Expr:
+    """x's element, with a table in place of the index along each of these axes."""
+    offsets = [
+        table(places.reshape(-1, *[1] * (x.rank - 1 - axis)) * x.strides[axis], INT64)
+        for axis, places in indices.items()
+    ]
+    for axis in indices:
+        x = x.slice(axis, 0, 1)
+    return take(x, sum(offsets[1:], offsets[0])) if offsets else load(x)
 
 
 def overlap(padded: View, x: View, before: Pair) -> tuple[View, View]:

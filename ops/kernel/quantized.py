@@ -20,17 +20,29 @@ def _difference_type(codes: DType) -> DType:
 
 def read(view: View) -> Expr:
     """The view's element in its compute type; a quantized one as its real value in float32."""
+    return real(load(view), view)
+
+
+def real(code: Expr, view: View) -> Expr:
+    """As `read`, for one of the view's elements however it was found."""
     if view.quant is None:
-        return widen(load(view))
+        return widen(code)
     exact = _difference_type(view.dtype)
-    steps = load(view).to(exact) - table(view.quant.zero_points(view.rank), exact)
+    steps = code.to(exact) - table(view.quant.zero_points(view.rank), exact)
     return steps.to(FLOAT32) * table(view.quant.scales(view.rank), FLOAT32)
+
+
+def recoded(value: Expr, x: View, out: View) -> Expr:
+    """One of x's values or codes as an element of `out`, requantized only if that differs."""
+    if x.quant == out.quant:
+        return stored(value, out._replace(quant=None))
+    return stored(real(value, x), out)
 
 
 def stored(value: Expr, out: View, rounding: Rounding = "half_away") -> Expr:
     """A computed value as an element of `out`; `rounding` applies if that is quantized."""
     if out.quant is None:
-        return value if value.dtype is out.dtype else convert(value, out.dtype)
+        return value if value.dtype is out.dtype else convert(value, out.dtype, wrap=True)
     steps = round_whole(value / table(out.quant.scales(out.rank), FLOAT32), rounding)
     return _code(where(is_nan(steps), 0, steps), out.quant.zero_points(out.rank), out.dtype)
 

@@ -1,0 +1,36 @@
+"""Checks on axis parameters and on quantization that operators of many families need."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..tensors.dtypes import Array
+from ..tensors.errors import TensoropError
+from ..tensors.quant import Quant
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise TensoropError(f"axis {axis} is out of range for a tensor of {rank} axes")
+    return axis % rank
+
+
+def normal_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    normal = tuple(normal_axis(axis, rank) for axis in axes)
+    if len(set(normal)) < len(normal):
+        raise TensoropError(f"axes {list(axes)} name an axis twice")
+    return normal
+
+
+def along(values: Sequence[float] | Array, axis: int, rank: int) -> Array:
+    """Values shaped to broadcast along one axis; a lone value stands for all."""
+    array = np.asarray(values)
+    if array.size == 1:
+        return array.reshape(())
+    return array.reshape(array.size, *[1] * (rank - 1 - axis % rank))
+
+
+def per_tensor(quant: Quant | None) -> Quant | None:
+    if quant and quant.axis is not None:
+        raise TensoropError(f"takes one scale for a tensor, not {quant}")
+    return quant

@@ -1,0 +1,216 @@
+"""Convolutions."""
+
+import math
+from itertools import product
+from typing import Annotated
+
+import numpy as np
+
+from ...tensors.dtypes import Array
+from ...tensors.errors import TensoropError
+from ...tensors.quant import Quant
+from ...tensors.rounding import decode
+from ...tensors.tensor import Spec, Tensor
+from ..contraction import (
+    MultiplierType,
+    RawOutput,
+    Scheme,
+    centred,
+    contraction,
+    convolve,
+    product_spec,
+)
+from ..declaration import Inputs, Job
+from ..kernel.launches import Launch, Window
+from ..kernel.views import View
+from ..parameters import Count, Margin, Params
+from ..products import Terms
+from ..windows import Dilation, Layout, Pad, Stride, image_of, slid_shape, windows
+
+Groups = Annotated[Count, "Independent groups of channels; one a channel is depthwise."]
+
+
+def _check_weights(weights: Spec) -> None:
+    if len(weights.shape) != 4:
+        raise TensoropError(f"weights have 4 axes, not shape {list(weights.shape)}")
+
+
+def _conv2d_rule(
+    params: Params, out_quant: Quant | None, x: Spec, weights: Spec, bias: Spec | None = None
+) -> Spec:
+    _check_weights(weights)
+    channels, groups = image_of(x.shape, params.layout)[0], params.groups
+    filters, (depth, *kernel) = weights.shape[0], image_of(weights.shape, params.layout)
+    if channels != depth * groups or filters % groups:
+        raise TensoropError(
+            f"x has {channels} channels in layout {params.layout}, but weights "
+            f"{list(weights.shape)} have {filters} filters of {depth} channels for groups={groups}"
+        )
+    shape = slid_shape(params, x.shape, filters, tuple(kernel))
+    return product_spec(params, out_quant, shape, filters, 0, x, weights, bias)
+
+
+def _grouped(view: View, params: Params, axis: int) -> View:
+    """Images or weights as [group, N or O, C, H, W], with the groups taken out of `axis`."""
+    view = view.expand(0) if view.rank == 3 else view
+    view = view.transpose(0, 3, 1, 2) if params.get("layout") == "nhwc" else view
+    view = view.split(axis, params.groups, view.shape[axis] // params.groups)
+    return view.transpose(axis, 1 - axis, 2, 3, 4)
+
+
+def _conv2d_kernel(
+    params: Params, out: View, x: View, weights: View, bias: View | None = None
+) -> list[Launch]:
+    out, x, weights = _grouped(out, params, 1), _grouped(x, params, 1), _grouped(weights, params, 0)
+    kernel = weights.shape[-2], weights.shape[-1]
+    window = Window(kernel, params.stride, params.dilation, params.pad[:2])
+    return [convolve(params, out, x, weights, bias, window)]
+
+
+@contraction(_conv2d_rule, _conv2d_kernel)
+def conv2d(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Stride = (1, 1),
+    pad: Pad = (0, 0, 0, 0),
+    dilation: Dilation = (1, 1),
+    groups: Groups = 1,
+    layout: Layout = "nchw",
+    rounding: Scheme = None,
+    multiplier_dtype: MultiplierType = None,
+    to: RawOutput = None,
+) -> Terms:
+    """2-D cross-correlation, plus a bias for each output channel.
+
+    out[n,o,i,j] = bias[o] + sum of x[n, c, i*s + u*d - p, j*s + v*d - p] * weights[o,c,u,v], for
+    stride s, dilation d and leading padding p.
+
+    An x of three axes has no batch. Padding is real zeros, which take part in the products.
+
+    Floats: all operands have one type. The reference gives the exact sum, rounded once; the
+    fast backends accumulate in float32 (float64 for float64) in any order.
+
+    Quantized: x and weights are int8 or uint8, in any mix, and weights may have a scale for each
+    output channel. The bias is int32, and the accumulator a wrapping int32. The output has x's
+    type and needs its own quantization.
+
+    Fixed point: int8 or int16 with one fractional_bits. Each product is rounded half up and added
+    to a saturating accumulator of twice the width, by channel, row and column, the bias last.
+    """
+    image, filters = centred(x), centred(weights)
+    if layout == "nhwc":
+        image, filters = np.moveaxis(image, -1, -3), np.moveaxis(filters, -1, -3)
+    taps = windows(image, filters.shape[2:], stride, pad, dilation)
+    return _convolution_terms(taps, filters, bias, groups, -3 if layout == "nchw" else -1)
+
+
+def _convolution_terms(
+    taps: Array, filters: Array, bias: Tensor | None, groups: int, channel_axis: int
+) -> Terms:
+    """Terms from windows [N, C, Ho, Wo, Kh, Kw], N being optional, and OIHW filters."""
+    count, depth = filters.shape[:2]
+    taps = np.moveaxis(taps, (-5, -2, -1), (0, 1, 2))
+    return Terms(
+        taps.reshape(groups, depth, *taps.shape[1:]),
+        filters.reshape(groups, count // groups, math.prod(filters.shape[1:])),
+        (centred(bias) if bias else np.zeros(count)).reshape(groups, count // groups),
+        3,
+        lambda sums: np.moveaxis(sums.reshape(count, *sums.shape[2:]), 0, channel_axis),
+    )
+
+
+def _transpose_rule(
+    params: Params, out_quant: Quant | None, x: Spec, weights: Spec, bias: Spec | None = None
+) -> Spec:
+    _check_weights(weights)
+    channels, *image = image_of(x.shape, "nchw")
+    if channels != weights.shape[0] or channels % params.groups:
+        raise TensoropError(
+            f"x has {channels} channels, but weights {list(weights.shape)} take "
+            f"{weights.shape[0]}, in groups={params.groups}"
+        )
+    sizes = [
+        (image[axis] - 1) * params.stride[axis]
+        + (weights.shape[axis + 2] - 1) * params.dilation[axis]
+        + params.output_padding[axis]
+        + 1
+        - sum(params.pad[axis::2])
+        for axis in (0, 1)
+    ]
+    if min(*sizes, *image, *weights.shape[2:]) < 1:
+        raise TensoropError(f"x {list(x.shape)} and weights {list(weights.shape)} leave no output")
+    filters = weights.shape[1] * params.groups
+    shape = (*x.shape[:-3], filters, *sizes)
+    return product_spec(params, out_quant, shape, filters, 1, x, weights, bias)
+
+
+def _transpose_kernel(
+    params: Params, out: View, x: View, weights: View, bias: View | None = None
+) -> list[Launch]:
+    """Outputs a stride apart meet the same taps, so each such grid is a plain convolution."""
+    out, x = _grouped(out, params, 1), _grouped(x, params, 1)
+    weights = _grouped(weights, params, 0).transpose(0, 2, 1, 3, 4)
+    launches: list[Launch] = []
+    for corner in product(*map(range, map(min, params.stride, out.shape[-2:]))):
+        grid, taps, windows = out, weights, []
+        for axis, first in enumerate(corner):
+            stride, dilation = params.stride[axis], params.dilation[axis]
+            reach, common = first + params.pad[axis], math.gcd(stride, dilation)
+            met = [
+                u for u in range(weights.shape[axis - 2]) if (reach - u * dilation) % stride == 0
+            ]
+            grid = grid.slice(
+                axis - 2, first, len(range(first, out.shape[axis - 2], stride)), stride
+            )
+            last = max(met, default=0)
+            taps = taps.slice(axis - 2, last, len(met) or 1, -stride // common)
+            taps = taps if met else taps.slice(-3, 0, 0)
+            windows.append(
+                (len(met) or 1, 1, dilation // common, (last * dilation - reach) // stride)
+            )
+        window = Window(*zip(*windows, strict=True))
+        launches.append(convolve(params, grid, x.slice(-3, 0, taps.shape[-3]), taps, bias, window))
+    return launches
+
+
+def _require_finite_weights(job: Job, inputs: Inputs) -> None:
+    if inputs[1].dtype.is_float and not np.isfinite(decode(inputs[1].data, inputs[1].dtype)).all():
+        raise TensoropError("conv_transpose2d: the weights must be finite")
+
+
+@contraction(_transpose_rule, _transpose_kernel, check=_require_finite_weights)
+def conv_transpose2d(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Stride = (1, 1),
+    pad: Pad = (0, 0, 0, 0),
+    output_padding: Annotated[Margin, "Rows and columns added at the end."] = (0, 0),
+    dilation: Dilation = (1, 1),
+    groups: Groups = 1,
+    rounding: Scheme = None,
+    multiplier_dtype: MultiplierType = None,
+    to: RawOutput = None,
+) -> Terms:
+    """The transpose of conv2d: x[n,c,i,j] * weights[c,o,u,v] goes to out[n,o,i*s+u*d-p,j*s+v*d-p].
+
+    x is NCHW and weights are [C, O / groups, Kh, Kw]; per-channel scales run along their axis 1.
+    Types and arithmetic are conv2d's, on the flipped kernel. Weights must be finite, since
+    implementations disagree on which zeros an infinite one would meet.
+    """
+    image, filters = centred(x), centred(weights)[..., ::-1, ::-1]
+    channels, count, *kernel = filters.shape
+    filters = filters.reshape(groups, channels // groups, count, *kernel).swapaxes(1, 2)
+    sizes = [(image.shape[axis - 2] - 1) * stride[axis] + 1 for axis in (0, 1)]
+    spread = np.zeros((*image.shape[:-2], *sizes))
+    spread[..., :: stride[0], :: stride[1]] = image
+    top, left = (dilation[axis] * (kernel[axis] - 1) for axis in (0, 1))
+    full = (top, left, top + output_padding[0], left + output_padding[1])
+    taps = windows(spread, tuple(kernel), (1, 1), full, dilation)
+    taps = taps[..., pad[0] : taps.shape[-4] - pad[2], pad[1] : taps.shape[-3] - pad[3], :, :]
+    return _convolution_terms(
+        taps, filters.reshape(groups * count, *filters.shape[2:]), bias, groups, -3
+    )

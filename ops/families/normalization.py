@@ -1,0 +1,273 @@
+"""Softmax and the normalization layers.
+
+Each function here gives its float64 result together with the error that it allows, in terms of
+the accumulator's unit roundoff: the two share most of their work.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from operator import add
+from typing import Annotated, Any
+
+import numpy as np
+
+from ...tensors.dtypes import FLOATS, INT8, UINT8, Array
+from ...tensors.errors import TensoropError
+from ...tensors.quant import Quant
+from ...tensors.tensor import Shape, Spec, Tensor
+from ..axes import normal_axis, per_tensor
+from ..declaration import ONE_CODE
+from ..elementwise import broadcast, common_type, require_real
+from ..folds import Estimate, estimated, gamma
+from ..kernel.expr import Expr, apply, load, scalar, where
+from ..kernel.launches import Fold, Launch, Map, Reduce
+from ..kernel.numerics import compute_type, greater
+from ..kernel.quantized import read, stored
+from ..kernel.views import View, scratch
+from ..parameters import Integer, Params, Real
+
+Axis = Annotated[Integer, "The axis to normalize along."]
+FirstAxis = Annotated[Integer, "The first of the axes to normalize over; the rest follow it."]
+Beta = Annotated[Real, "A positive factor on x."]
+Epsilon = Annotated[Real, "Added to the variance."]
+
+_NORM_BOUND = "the first-order error of a mean and a variance of K terms, summed in any order"
+
+
+def _softmax(logarithm: bool) -> Callable[[Any], Any]:
+    def rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+        require_real(x)
+        normal_axis(params.axis, len(x.shape))
+        if not 0 < params.beta < 2**127:
+            raise TensoropError(f"beta must be positive and finite, not {params.beta}")
+        usual = Quant((1 / 16,), (x.dtype.max,)) if logarithm else Quant((1 / 256,), (x.dtype.min,))
+        return Spec(x.dtype, x.shape, per_tensor(x.quant) and per_tensor(out_quant or usual))
+
+    def kernel(params: Params, out: View, x: View) -> list[Launch]:
+        value = read(x)
+        beta = scalar(params.beta, value.dtype)
+
+        def finish(peak: Expr, total: Expr) -> Expr:
+            logit = (value - peak) * beta
+            return stored(
+                logit - apply("log", total) if logarithm else apply("exp", logit) * (1 / total), out
+            )
+
+        folds = [
+            Fold(greater, -math.inf, lambda: value),  # a NaN that this drops still reaches the sum
+            Fold(add, 0, lambda peak: apply("exp", (value - peak) * beta)),
+        ]
+        return [Reduce(out, x.shape, (params.axis % x.rank,), folds, finish)]
+
+    reason = "the error of each exponent, of exp, and of a sum of K terms in any order"
+    return estimated(
+        (*FLOATS, INT8, UINT8), rule, kernel, reason, quantized=True, quantized_accuracy=ONE_CODE
+    )
+
+
+def _log_softmax(x: Tensor, axis: int, beta: float) -> Estimate:
+    values = x.real_values()
+    logits = (values - values.max(axis, keepdims=True, initial=-np.inf)) * beta
+    result = logits - np.log(np.exp(logits).sum(axis, keepdims=True))
+
+    def radius(roundoff: float) -> Array:
+        size = np.nan_to_num(np.abs(result), posinf=0)
+        spread = (np.exp(result) * size).sum(axis, keepdims=True)
+        return np.asarray(gamma(x.shape[axis] + 16, roundoff) + 4 * roundoff * (size + spread))
+
+    return Estimate(result, radius)
+
+
+@_softmax(logarithm=False)
+def softmax(x: Tensor, *, axis: Axis = -1, beta: Beta = 1.0) -> Estimate:
+    """exp(beta * x) over its sum along an axis, computed from x less its maximum.
+
+    A quantized output has scale 1/256 and the lowest code as zero point, unless given.
+    """
+    logarithm = _log_softmax(x, axis, beta)
+    result = np.exp(logarithm.value)
+    flushed = 2.0 ** compute_type(x.dtype).min_exponent if x.dtype.is_float else 0
+    return Estimate(result, lambda roundoff: result * logarithm.radius(roundoff) + flushed)
+
+
+@_softmax(logarithm=True)
+def log_softmax(x: Tensor, *, axis: Axis = -1, beta: Beta = 1.0) -> Estimate:
+    """The logarithm of softmax, computed without forming it.
+
+    A quantized output has scale 1/16 and the highest code as zero point, unless given.
+    """
+    return _log_softmax(x, axis, beta)
+
+
+def _checked(params: Params, x: Spec, others: Sequence[Spec]) -> Spec:
+    if not 0 <= params.epsilon < 2**127:
+        raise TensoropError(f"epsilon must be finite and not negative, not {params.epsilon}")
+    return Spec(common_type(x, *others), x.shape)
+
+
+def _channel_rule(params: Params, out_quant: Quant | None, x: Spec, *others: Spec) -> Spec:
+    if len(x.shape) < 2 or any(other.shape != x.shape[1:2] for other in others):
+        shapes = ", ".join(str(list(spec.shape)) for spec in (x, *others))
+        raise TensoropError(f"x is [N, C, ...] and the other operands [C], not {shapes}")
+    return _checked(params, x, others)
+
+
+def _trailing_rule(params: Params, out_quant: Quant | None, x: Spec, *others: Spec) -> Spec:
+    normal_axis(params.axis, len(x.shape))
+    if broadcast(x, *others) != x.shape:
+        raise TensoropError(f"scale and bias must broadcast to x's shape, {list(x.shape)}")
+    return _checked(params, x, others)
+
+
+def _by_channel(shape: Shape) -> Shape:
+    return (shape[1], *[1] * (len(shape) - 2))
+
+
+def _batch_kernel(params: Params, out: View, x: View, *others: View) -> list[Launch]:
+    scale, bias, mean, var = (read(view.reshape(*_by_channel(x.shape))) for view in others)
+    gain = scratch(scale.dtype, _by_channel(x.shape))
+    return [
+        Map(gain, scale / apply("sqrt", var + scalar(params.epsilon, var.dtype))),
+        Map(out, stored((read(x) - mean) * load(gain) + bias, out)),
+    ]
+
+
+@estimated(
+    FLOATS,
+    _channel_rule,
+    _batch_kernel,
+    "8 unit roundoffs of (|x| + |mean|) * |gain| + |bias|, as the mean may join the bias",
+)
+def batch_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, *, epsilon: Epsilon = 1e-5
+) -> Estimate:
+    """(x - mean) / sqrt(var + epsilon) * scale + bias, with given statistics for each of axis 1."""
+    factor, shift, centre, variance = (
+        operand.values().reshape(_by_channel(x.shape)) for operand in (scale, bias, mean, var)
+    )
+    values, gain = x.values(), factor / np.sqrt(variance + epsilon)
+    return Estimate(
+        (values - centre) * gain + shift,
+        lambda roundoff: (
+            8 * roundoff * ((np.abs(values) + np.abs(centre)) * np.abs(gain) + np.abs(shift))
+        ),
+    )
+
+
+def _standardizing(
+    params: Params, out: View, x: View, first_axis: int, others: Sequence[View], centred: bool
+) -> list[Launch]:
+    axes, value = tuple(range(first_axis % (x.rank + 1), x.rank)), read(x)
+    count = scalar(math.prod(x.shape[first_axis:]), value.dtype)
+    if centred:  # measured from each row's first element, a large mean costs no digits
+        value -= read(x.laid((*x.shape[:first_axis], *[1] * len(axes)), x.strides))
+
+    def deviation(*sums: Expr) -> Expr:
+        return value - sums[0] / count if centred else value
+
+    def finish(*sums: Expr) -> Expr:
+        variance = sums[-1] / count + scalar(params.epsilon, value.dtype)
+        result = deviation(*sums) * (1 / apply("sqrt", variance))
+        for combine, other in zip((Expr.__mul__, Expr.__add__), others, strict=False):
+            result = combine(result, read(other))
+        return stored(result, out)
+
+    folds = [Fold(add, 0, lambda: value)] * centred
+    folds.append(Fold(add, 0, lambda *sums: deviation(*sums) * deviation(*sums)))
+    return [Reduce(out, x.shape, axes, folds, finish)]
+
+
+def _standardized(
+    x: Tensor,
+    first_axis: int,
+    scale: Array | float,
+    bias: Array | float,
+    epsilon: float,
+    centred: bool,
+) -> Estimate:
+    values = x.values()
+    axes, count = tuple(range(first_axis, values.ndim)), math.prod(x.shape[first_axis:])
+
+    def mean(terms: Array) -> Array:
+        return np.asarray(terms.sum(axes, keepdims=True) / count)
+
+    centre = mean(values) if centred else np.zeros(())
+    deviation = np.sqrt(mean(np.square(values - centre)) + epsilon)
+    normal = (values - centre) / deviation
+
+    def radius(roundoff: float) -> Array:
+        growth = gamma(count + 8, roundoff)
+        drift = growth * mean(np.abs(values)) / deviation * centred  # the mean's error
+        folding = 4 * roundoff * (np.abs(values) + np.abs(centre)) / deviation
+        error = drift + folding + np.abs(normal) * (growth + drift**2)
+        return np.asarray(np.abs(scale) * error + 2 * roundoff * np.abs(bias))
+
+    return Estimate(normal * scale + bias, radius)
+
+
+def _layer_kernel(centred: bool) -> Callable[..., list[Launch]]:
+    return lambda params, out, x, *others: _standardizing(
+        params, out, x, params.axis % x.rank, others, centred
+    )
+
+
+@estimated(FLOATS, _trailing_rule, _layer_kernel(centred=True), _NORM_BOUND)
+def layer_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    axis: FirstAxis = -1,
+    epsilon: Epsilon = 1e-5,
+) -> Estimate:
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, over the axes from axis on."""
+    factor, shift = scale.values() if scale else 1, bias.values() if bias else 0
+    return _standardized(x, axis % x.data.ndim, factor, shift, epsilon, centred=True)
+
+
+@estimated(FLOATS, _trailing_rule, _layer_kernel(centred=False), _NORM_BOUND)
+def rms_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    *,
+    axis: FirstAxis = -1,
+    epsilon: Annotated[Real, "Added to the mean square."] = 1e-5,
+) -> Estimate:
+    """x / sqrt(mean of x^2 + epsilon) * scale, over the axes from axis on."""
+    factor = scale.values() if scale else 1
+    return _standardized(x, axis % x.data.ndim, factor, 0, epsilon, centred=False)
+
+
+def _instance_kernel(params: Params, out: View, x: View, *others: View) -> list[Launch]:
+    others = tuple(view.reshape(*_by_channel(x.shape)) for view in others)
+    return _standardizing(params, out, x, 2, others, centred=True)
+
+
+@estimated(FLOATS, _channel_rule, _instance_kernel, _NORM_BOUND)
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: Epsilon = 1e-5) -> Estimate:
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, within each channel of each image."""
+    factor, shift = (operand.values().reshape(_by_channel(x.shape)) for operand in (scale, bias))
+    return _standardized(x, 2, factor, shift, epsilon, centred=True)
+
+
+def _l2_kernel(params: Params, out: View, x: View) -> list[Launch]:
+    value = read(x)
+
+    def finish(squares: Expr) -> Expr:
+        length = apply("sqrt", greater(scalar(params.epsilon, value.dtype), squares))
+        return stored(value * where(length.equals(0), 0, 1 / length), out)
+
+    return [
+        Reduce(out, x.shape, (params.axis % x.rank,), [Fold(add, 0, lambda: value * value)], finish)
+    ]
+
+
+@estimated(FLOATS, _trailing_rule, _l2_kernel, "gamma(K+4) * |result|, for K squares in any order")
+def l2_normalize(
+    x: Tensor, *, axis: Axis = -1, epsilon: Annotated[Real, "The least sum of squares."] = 0.0
+) -> Estimate:
+    """x / sqrt(max(sum of x^2, epsilon)) along an axis. A row of zeros stays zeros."""
+    values = x.values()
+    length = np.sqrt(np.maximum(np.square(values).sum(axis, keepdims=True), epsilon))
+    result = np.where(length == 0, 0, values / length)
+    return Estimate(result, lambda roundoff: gamma(x.shape[axis] + 4, roundoff) * np.abs(result))

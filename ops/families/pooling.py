@@ -1,0 +1,147 @@
+"""Pooling over 2-D windows."""
+
+from operator import add
+from typing import Annotated
+
+import numpy as np
+
+from ...tensors.dtypes import FLOAT32, NUMBERS, Array
+from ...tensors.quant import Quant
+from ...tensors.tensor import Spec, Tensor
+from ..axes import per_tensor
+from ..codes import recoded_values, rounded
+from ..declaration import ONE_CODE, Accuracy, Inputs, Job, operator
+from ..elementwise import REALS, require_real
+from ..folds import extreme, gamma, lowest
+from ..kernel.expr import Expr, scalar, table
+from ..kernel.launches import Launch, Pool, Window
+from ..kernel.numerics import compute_type, maximum, widen
+from ..kernel.quantized import recoded, stored
+from ..kernel.views import View
+from ..parameters import Flag, Pair, Params
+from ..windows import Dilation, Layout, Pad, Stride, image_of, slid_shape, windows
+
+Kernel = Annotated[Pair, "The window: one number, or height and width."]
+CeilMode = Annotated[Flag, "Keep a last window that overhangs, unless it starts in the padding."]
+
+
+def _rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    shape = slid_shape(params, x.shape, image_of(x.shape, params.layout)[0], params.kernel)
+    return Spec(x.dtype, shape, per_tensor(x.quant) and per_tensor(out_quant or x.quant))
+
+
+def _planes(params: Params, out: View, x: View) -> tuple[View, View, Window]:
+    if params.layout == "nhwc":
+        out, x = (view.transpose(*range(view.rank - 3), -1, -3, -2) for view in (out, x))
+    return out, x, Window(params.kernel, params.stride, params.dilation, params.pad[:2])
+
+
+def _windows(job: Job, image: Array, fill: float, overhang: float) -> Array:
+    """Windows in the output's layout, their taps last. Past the padding lies `overhang`."""
+    params, last = job.params, job.params.layout == "nhwc"
+    _, height, width = image_of(job.out.shape, params.layout)
+    image = np.moveaxis(image, -1, -3) if last else image
+    image = windows(image, (1, 1), (1, 1), params.pad, (1, 1), fill)[..., 0, 0]
+    spare = (0, 0, *params.stride) if params.ceil_mode else (0, 0, 0, 0)
+    view = windows(image, params.kernel, params.stride, spare, params.dilation, overhang)
+    view = view[..., :height, :width, :, :]
+    return np.moveaxis(view, -5, -3) if last else view
+
+
+def _max_kernel(params: Params, out: View, x: View) -> list[Launch]:
+    out, x, window = _planes(params, out, x)
+    return [Pool(out, x, window, widen, maximum, lowest(x.dtype), lambda top: recoded(top, x, out))]
+
+
+@operator(NUMBERS, _rule, _max_kernel, quantized=True)
+def max_pool2d(
+    x: Tensor,
+    *,
+    kernel: Kernel,
+    stride: Stride = (1, 1),
+    pad: Pad = (0, 0, 0, 0),
+    dilation: Dilation = (1, 1),
+    ceil_mode: CeilMode = False,
+    layout: Layout = "nchw",
+    job: Job,
+) -> Array:
+    """The largest element of each window.
+
+    Padding never wins. NaN propagates, and +0 is above -0. If out has its own quantization,
+    the largest code is requantized, rounding half away from zero.
+    """
+    floor = lowest(x.dtype)
+    return recoded_values(
+        extreme(np.max, _windows(job, x.values(), floor, floor), (-2, -1), floor), x, job.out
+    )
+
+
+def _average_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    require_real(x)
+    return _rule(params, out_quant, x)
+
+
+def _counted_taps(params: Params, axis: int, outputs: int, size: int) -> Array:
+    """How many taps of each window along one axis the average counts."""
+    before, after = params.pad[axis::2]
+    low, high = (-before, size + after) if params.count_include_pad else (0, size)
+    starts = np.arange(outputs) * params.stride[axis] - before
+    first, end = (-((starts - edge) // params.dilation[axis]) for edge in (low, high))
+    return np.asarray(np.clip(end, 0, params.kernel[axis]) - np.clip(first, 0, params.kernel[axis]))
+
+
+def _average_kernel(params: Params, out: View, x: View) -> list[Launch]:
+    out, x, window = _planes(params, out, x)
+    dtype = FLOAT32 if x.quant else compute_type(x.dtype)
+    rows, columns = (_counted_taps(params, a, out.shape[a - 2], x.shape[a - 2]) for a in (0, 1))
+    counts = table(np.maximum(rows, 1)[:, None], dtype) * table(np.maximum(columns, 1), dtype)
+
+    def element(code: Expr) -> Expr:
+        return code.to(dtype) - scalar(x.quant.zero_point[0], dtype) if x.quant else widen(code)
+
+    def finish(total: Expr) -> Expr:
+        mean = total / counts
+        return stored(mean * scalar(x.quant.scale[0], dtype) if x.quant else mean, out)
+
+    return [Pool(out, x, window, element, add, 0, finish)]
+
+
+def _average(job: Job, values: Array) -> Array:
+    counts = _windows(job, np.ones(values.shape), job.params.count_include_pad, 0).sum((-2, -1))
+    return np.asarray(_windows(job, values, 0, 0).sum((-2, -1)) / np.maximum(counts, 1))
+
+
+def _average_envelope(job: Job, inputs: Inputs, roundoff: float) -> tuple[Array, Array]:
+    values, roundings = inputs[0].values(), job.params.kernel[0] * job.params.kernel[1] + 1
+    radius = gamma(roundings, roundoff) * _average(job, np.abs(values))
+    return _average(job, values), radius + compute_type(job.out.dtype).tiny
+
+
+@operator(
+    REALS,
+    _average_rule,
+    _average_kernel,
+    quantized=True,
+    accuracy=Accuracy(
+        "gamma(K+1) * the mean of |x|, for K taps in any order", envelope=_average_envelope
+    ),
+    quantized_accuracy=ONE_CODE,
+)
+def avg_pool2d(
+    x: Tensor,
+    *,
+    kernel: Kernel,
+    stride: Stride = (1, 1),
+    pad: Pad = (0, 0, 0, 0),
+    dilation: Dilation = (1, 1),
+    ceil_mode: CeilMode = False,
+    count_include_pad: Annotated[Flag, "Count the padding's zeros in the divisor."] = False,
+    layout: Layout = "nchw",
+    job: Job,
+) -> Array:
+    """The mean of each window.
+
+    What overhangs the padding is never counted, and a window with nothing to count gives 0.
+    Quantized results round half away from zero.
+    """
+    return rounded(_average(job, x.real_values()), job.out)

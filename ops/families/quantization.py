@@ -1,0 +1,124 @@
+"""Between real values and integer codes."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+
+from ...tensors.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT32,
+    INTEGERS,
+    UINT8,
+    UINT32,
+    Array,
+)
+from ...tensors.errors import TensoropError
+from ...tensors.quant import Quant
+from ...tensors.rounding import Rounding, encode, saturate
+from ...tensors.tensor import Spec, Tensor
+from ..axes import along, normal_axis
+from ..codes import dequantized, quantized, scaled_integers
+from ..declaration import Job, operator
+from ..elementwise import require_real
+from ..kernel import numerics
+from ..kernel.expr import load, scalar
+from ..kernel.launches import Launch, Map
+from ..kernel.quantized import read, scale_integer, stored
+from ..kernel.views import View
+from ..parameters import Integer, Integers, Params, Type
+
+_CODES = tuple(dtype for dtype in INTEGERS if dtype.size < 8)
+_RESCALED = tuple(dtype for dtype in _CODES if dtype is not UINT32)
+
+
+def _kernel(params: Params, out: View, x: View) -> list[Launch]:
+    return [Map(out, stored(read(x), out, params.get("rounding", "half_even")))]
+
+
+def _quantize_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    require_real(x)
+    if out_quant is None:
+        raise TensoropError("out needs a quantization, for example --quant out=0.1,128")
+    return Spec(params.to, x.shape, out_quant)
+
+
+@operator(
+    (FLOAT16, BFLOAT16, FLOAT32, *_CODES), _quantize_rule, _kernel, quantized=True, elementwise=True
+)
+def quantize(
+    x: Tensor,
+    *,
+    to: Annotated[Type, "The codes' type."] = UINT8,
+    rounding: Annotated[Rounding, "How x / scale is rounded."] = "half_even",
+    job: Job,
+) -> Array:
+    """round(float32(x / scale)) + zero point, saturated, per tensor or per channel.
+
+    NaN gives the zero point. A quantized x is dequantized first.
+    """
+    return quantized(dequantized(x) if x.quant else x.values(), job.out, rounding)
+
+
+def _dequantize_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    require_real(x)
+    if params.to not in FLOATS:
+        raise TensoropError(f"to must be a float of 16 bits or more, not {params.to}")
+    return Spec(params.to, x.shape)
+
+
+@operator(_CODES, _dequantize_rule, _kernel, quantized=True, elementwise=True)
+def dequantize(x: Tensor, *, to: Annotated[Type, "The output's type."] = FLOAT32) -> Array:
+    """float32(code - zero point) * scale, per tensor or per channel, then rounded to the output."""
+    return encode(dequantized(x), to)
+
+
+def _rescale_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    if params.to not in _RESCALED:
+        raise TensoropError(f"to must be one of {', '.join(map(str, _RESCALED))}, not {params.to}")
+    for name, limit in (("multiplier", 2**31 - 1), ("shift", 62)):
+        values = params[name]
+        if len(values) != 1 and len(values) != x.shape[normal_axis(params.axis, len(x.shape))]:
+            raise TensoropError(f"{name} takes one value, or one for each index along the axis")
+        if not all(0 <= value <= limit for value in values):
+            raise TensoropError(f"{name} must be 0 to {limit}, not {list(values)}")
+    for name, dtype in (("input_zero_point", x.dtype), ("output_zero_point", params.to)):
+        if not dtype.min <= params[name] <= dtype.max:
+            raise TensoropError(f"{name} {params[name]} is outside the range of {dtype}")
+    return Spec(params.to, x.shape, out_quant)
+
+
+def _rescale_kernel(params: Params, out: View, x: View) -> list[Launch]:
+    significands, shifts = (
+        along(params[name], params.axis, x.rank) for name in ("multiplier", "shift")
+    )
+    value = load(x).to(INT32) - scalar(params.input_zero_point, INT32)
+    value = scale_integer(value, significands, shifts - 31, params.rounding)
+    value = numerics.add_saturating(value, scalar(params.output_zero_point, INT32))
+    return [Map(out, numerics.saturate(value, out.dtype))]
+
+
+@operator(_RESCALED, _rescale_rule, _rescale_kernel, quantized=True)
+def rescale(
+    x: Tensor,
+    *,
+    multiplier: Annotated[Integers, "Below 2^31: one, or one for each index along axis."],
+    shift: Annotated[Integers, "0 to 62: one, or one for each index along axis."],
+    to: Annotated[Type, "The output's type."],
+    axis: Annotated[Integer, "The axis of several multipliers or shifts."] = -1,
+    input_zero_point: Annotated[Integer, "Taken from x first, wrapping in int32."] = 0,
+    output_zero_point: Annotated[Integer, "Added last."] = 0,
+    rounding: Annotated[
+        Literal["single", "double", "double_up"], "One rounding, or two, as in conv2d."
+    ] = "single",
+) -> Array:
+    """(x - input zero point) * multiplier / 2^shift + output zero point, saturated: TOSA's RESCALE.
+
+    The scaled value saturates to int32 before the zero point is added.
+    """
+    significands, shifts = (along(values, axis, x.data.ndim) for values in (multiplier, shift))
+    centred = np.asarray(x.values().astype(np.int64) - input_zero_point).astype(np.int32)
+    scaled = scaled_integers(centred, significands, shifts - 31, rounding)
+    return saturate(scaled + output_zero_point, to)

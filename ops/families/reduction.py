@@ -1,0 +1,237 @@
+"""Reductions over axes."""
+
+import math
+from collections.abc import Callable
+from operator import add, mul
+from typing import Annotated, Any
+
+import numpy as np
+
+from ...tensors.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, NUMBERS, UINT64, Array
+from ...tensors.errors import TensoropError
+from ...tensors.quant import Quant
+from ...tensors.tensor import Shape, Spec, Tensor
+from ..axes import along, normal_axes, normal_axis, per_tensor
+from ..codes import recoded_values, rounded
+from ..declaration import ONE_CODE, Accuracy, Function, Inputs, Job, operator
+from ..folds import extreme, gamma, highest, lowest
+from ..kernel.expr import Expr, load, scalar, table, where
+from ..kernel.launches import Fold, Launch, Reduce
+from ..kernel.numerics import compute_type, greater, is_nan, lesser, maximum, minimum, widen
+from ..kernel.quantized import recoded, stored
+from ..kernel.views import View
+from ..parameters import Flag, Integer, Integers, Params
+from ..products import exact_sums
+
+Axes = Annotated[Integers | None, "The axes to reduce (default all; an empty list, none)."]
+Axis = Annotated[Integer, "The axis to search along."]
+KeepDims = Annotated[Flag, "Keep the reduced axes, with size 1."]
+LastIndex = Annotated[Flag, "Give the last of equal elements, not the first."]
+
+
+def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool = True) -> Shape:
+    sizes = enumerate(shape)
+    return tuple(
+        1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes
+    )
+
+
+def _rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    rank = len(x.shape)
+    params["axes"] = normal_axes(range(rank) if params.axes is None else params.axes, rank)
+    shape = _reduced_shape(x.shape, params.axes, params.keepdims)
+    return Spec(x.dtype, shape, per_tensor(x.quant) and per_tensor(out_quant or x.quant))
+
+
+def _launch(
+    out: View, x: View, axes: Shape, finish: Callable[..., Expr], *folds: Fold
+) -> list[Launch]:
+    return [Reduce(out.reshape(*_reduced_shape(x.shape, axes)), x.shape, axes, folds, finish)]
+
+
+def _count(shape: Shape, axes: Shape) -> int:
+    return math.prod(shape[axis] for axis in axes)
+
+
+def _rows(job: Job, values: Array) -> Array:
+    """One row of terms for each output."""
+    axes = job.params.axes
+    moved = np.moveaxis(values, axes, range(-len(axes), 0))
+    return np.ascontiguousarray(moved).reshape(job.out.size, _count(values.shape, axes))
+
+
+def _sum_kernel(params: Params, out: View, x: View, divisor: int | None = None) -> list[Launch]:
+    term = widen(load(x))
+    if x.quant:
+        narrow = _count(x.shape, params.axes) << x.dtype.bits < 2**31
+        term = term.to(INT32 if narrow else INT64)
+        term -= scalar(x.quant.zero_point[0], term.dtype)
+    elif divisor is not None and x.dtype.is_integer:
+        term = term.to(UINT64 if x.dtype.kind == "uint" else INT64)
+
+    def finish(total: Expr) -> Expr:
+        if x.quant:
+            total = total.to(FLOAT32) * scalar(x.quant.scale[0], FLOAT32)
+        if divisor is not None:
+            total /= scalar(divisor if total.dtype.is_float else max(divisor, 1), total.dtype)
+        return stored(total, out)
+
+    return _launch(out, x, params.axes, finish, Fold(add, 0, lambda: term))
+
+
+def _sum_accuracy(mean: bool) -> Accuracy:
+    def envelope(job: Job, inputs: Inputs, roundoff: float) -> tuple[Array, Array]:
+        rows = _rows(job, inputs[0].values())
+        total, size = rows.sum(1), np.abs(rows).sum(1) * gamma(rows.shape[1] + mean, roundoff)
+        if mean:
+            total, size = (
+                total / rows.shape[1],
+                size / rows.shape[1] + compute_type(job.out.dtype).tiny,
+            )
+        return total.reshape(job.out.shape), size.reshape(job.out.shape)
+
+    reason = "gamma(K+1) * the mean of |x|" if mean else "gamma(K) * the sum of |x|"
+    return Accuracy(f"{reason}, for K terms in any order", envelope=envelope)
+
+
+def _real_sums(job: Job, x: Tensor) -> Array:
+    rows = _rows(job, x.real_values())
+    sums = rows.sum(1) + 0.0
+    if x.dtype.is_float and x.dtype is not FLOAT64:
+        finite = np.isfinite(sums)
+        sums[finite] = exact_sums(rows[finite], x.dtype)
+    return np.asarray(sums.reshape(job.out.shape))
+
+
+def _summing(kernel: Callable[..., Any], mean: bool) -> Callable[[Function], Function]:
+    accuracy = _sum_accuracy(mean)
+    return operator(
+        NUMBERS, _rule, kernel, quantized=True, accuracy=accuracy, quantized_accuracy=ONE_CODE
+    )
+
+
+@_summing(_sum_kernel, mean=False)
+def reduce_sum(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+    """The sum over axes. Plain integers wrap in their own type."""
+    if x.dtype.is_float or x.quant:
+        return rounded(_real_sums(job, x), job.out)
+    return np.asarray(x.values().sum(axes, x.dtype.storage, keepdims=keepdims))
+
+
+@_summing(
+    lambda params, out, x: _sum_kernel(params, out, x, _count(x.shape, params.axes)), mean=True
+)
+def reduce_mean(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+    """The mean over axes.
+
+    Plain integers are summed in 64 bits, and the quotient is truncated. The mean of nothing is
+    NaN, or 0 for integers.
+    """
+    count = _count(x.shape, job.params.axes)
+    if x.dtype.is_float or x.quant:
+        return rounded(_real_sums(job, x) / count, job.out)
+    floor, rest = np.divmod(x.values().sum(axes, keepdims=keepdims), max(count, 1))
+    return np.asarray(floor + ((floor < 0) & (rest != 0))).astype(x.dtype.storage)
+
+
+def _product_kernel(params: Params, out: View, x: View) -> list[Launch]:
+    fold = Fold(mul, 1, lambda: widen(load(x)))
+    return _launch(out, x, params.axes, lambda total: stored(total, out), fold)
+
+
+def _product_envelope(job: Job, inputs: Inputs, roundoff: float) -> tuple[Array, Array]:
+    rows, wide = _rows(job, inputs[0].values()), compute_type(job.out.dtype)
+    product, growth = rows.prod(1), np.maximum(np.abs(rows), 1).prod(1)
+    # A partial product that underflows loses up to a subnormal step, which later factors magnify.
+    radius = gamma(rows.shape[1], roundoff) * np.abs(product) + rows.shape[1] * wide.tiny * growth
+    return product.reshape(job.out.shape), radius.reshape(job.out.shape)
+
+
+@operator(
+    NUMBERS,
+    _rule,
+    _product_kernel,
+    accuracy=Accuracy(
+        "gamma(K) * |result| and what underflow loses, for K factors in any order",
+        envelope=_product_envelope,
+    ),
+)
+def reduce_prod(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+    """The product over axes. Integers wrap in their own type."""
+    rows = _rows(job, x.values())
+    return rounded(rows.prod(1, rows.dtype).reshape(job.out.shape), job.out)
+
+
+def _extreme_fold(x: View, largest: bool) -> Fold:
+    combine, start = (maximum, lowest) if largest else (minimum, highest)
+    return Fold(combine, start(x.dtype), lambda: widen(load(x)))
+
+
+def _extreme(largest: bool) -> Callable[[Function], Function]:
+    def kernel(params: Params, out: View, x: View) -> list[Launch]:
+        fold = _extreme_fold(x, largest)
+        return _launch(out, x, params.axes, lambda best: recoded(best, x, out), fold)
+
+    return operator((*NUMBERS, BOOL), _rule, kernel, quantized=True)
+
+
+@_extreme(largest=False)
+def reduce_min(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+    """The smallest element over axes. NaN propagates; of nothing, it is the type's highest."""
+    least = extreme(np.min, x.values(), job.params.axes, highest(x.dtype))
+    return recoded_values(least.reshape(job.out.shape), x, job.out)
+
+
+@_extreme(largest=True)
+def reduce_max(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+    """The largest element over axes. NaN propagates; of nothing, it is the type's lowest."""
+    most = extreme(np.max, x.values(), job.params.axes, lowest(x.dtype))
+    return recoded_values(most.reshape(job.out.shape), x, job.out)
+
+
+def _search_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
+    per_tensor(x.quant)
+    axis = normal_axis(params.axis, len(x.shape))
+    if not x.shape[axis]:
+        raise TensoropError(f"axis {params.axis} of shape {list(x.shape)} has no elements")
+    return Spec(INT64, _reduced_shape(x.shape, (axis,), params.keepdims))
+
+
+def _search(largest: bool) -> Callable[[Function], Function]:
+    def kernel(params: Params, out: View, x: View) -> list[Launch]:
+        axis, value = params.axis % x.rank, widen(load(x))
+        dtype = INT32 if x.shape[axis] < 2**31 else INT64
+        positions = table(along(np.arange(x.shape[axis]), axis, x.rank), dtype)
+        pick, absent = (greater, -1) if params.select_last_index else (lesser, dtype.max)
+        place = Fold(
+            pick, absent, lambda best: where(value.equals(best) | is_nan(value), positions, absent)
+        )
+        return _launch(
+            out, x, (axis,), lambda best, index: index.to(INT64), _extreme_fold(x, largest), place
+        )
+
+    return operator(NUMBERS, _search_rule, kernel, quantized=True)
+
+
+def _position(
+    find: Callable[..., Array], x: Tensor, axis: int, keepdims: bool, last: bool
+) -> Array:
+    if not last:
+        return np.asarray(find(x.values(), axis, keepdims=keepdims), np.int64)
+    return np.asarray(x.shape[axis] - 1 - find(np.flip(x.values(), axis), axis, keepdims=keepdims))
+
+
+@_search(largest=False)
+def argmin(
+    x: Tensor, *, axis: Axis = 0, keepdims: KeepDims = True, select_last_index: LastIndex = False
+) -> Array:
+    """The index of the smallest element along an axis, as int64. NaN counts as the smallest."""
+    return _position(np.argmin, x, axis, keepdims, select_last_index)
+
+
+@_search(largest=True)
+def argmax(
+    x: Tensor, *, axis: Axis = 0, keepdims: KeepDims = True, select_last_index: LastIndex = False
+) -> Array:
+    """The index of the largest element along an axis, as int64. NaN counts as the largest."""
+    return _position(np.argmax, x, axis, keepdims, select_last_index)

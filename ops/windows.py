@@ -1,0 +1,52 @@
+"""Sliding windows, as convolution and pooling declare them and as the reference forms them."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..tensors.dtypes import Array
+from ..tensors.errors import TensoropError
+from ..tensors.tensor import Shape
+from .parameters import Padding, Pair, Params
+
+Stride = Annotated[Pair, "Step between windows: one number, or height and width."]
+Pad = Annotated[Padding, "One number, two (height, width) or four (top, left, bottom, right)."]
+Dilation = Annotated[Pair, "Step between taps: one number, or height and width."]
+Layout = Annotated[Literal["nchw", "nhwc"], "The order of the axes; weights are OIHW or OHWI."]
+
+
+def image_of(shape: Shape, layout: str) -> Shape:
+    """The channels, height and width of an image, or of a batch of them."""
+    if len(shape) not in (3, 4):
+        raise TensoropError(f"x has 4 axes, or 3 without a batch, not shape {list(shape)}")
+    return shape[-3:] if layout == "nchw" else (shape[-1], *shape[-3:-1])
+
+
+def slid_shape(params: Params, shape: Shape, channels: int, kernel: Shape) -> Shape:
+    """The shape of so many channels, once a kernel has slid over an input of this shape."""
+    image, sizes = image_of(shape, params.layout)[1:], []
+    for axis, stride in enumerate(params.stride):
+        start = image[axis] + params.pad[axis]
+        room = start + params.pad[axis + 2] - params.dilation[axis] * (kernel[axis] - 1) - 1
+        steps = -(-room // stride) if params.get("ceil_mode") else room // stride
+        if steps < 0 or not kernel[axis]:
+            raise TensoropError(
+                f"a {kernel[0]}x{kernel[1]} kernel with dilation {list(params.dilation)} does not "
+                f"fit a {image[0]}x{image[1]} image with pad {list(params.pad)}"
+            )
+        starts_outside = params.get("ceil_mode") and steps * stride >= start
+        sizes.append(steps + (not starts_outside))
+    return (*shape[:-3], *((channels, *sizes) if params.layout == "nchw" else (*sizes, channels)))
+
+
+def windows(
+    image: Array, kernel: Shape, stride: Shape, pad: Shape, dilation: Shape, fill: float = 0
+) -> Array:
+    """A view [..., Ho, Wo, Kh, Kw] of image [..., H, W], padded with `fill`."""
+    if any(pad):
+        widths = [(0, 0)] * (image.ndim - 2) + [(pad[0], pad[2]), (pad[1], pad[3])]
+        image = np.pad(image, widths, constant_values=np.array(fill, image.dtype))
+    span = [dilation[axis] * (kernel[axis] - 1) + 1 for axis in (0, 1)]
+    view: Array = sliding_window_view(image, span, axis=(-2, -1))  # type: ignore[call-overload]
+    return view[..., :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
