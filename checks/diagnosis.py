@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from . import survey
 from .bounds import absolute_sums, accumulator_of
 from .evidence import Evidence
 from .expectation import Expectation, expect
-from .mistakes import Mistake, mistakes_for
+from .mistakes import NO_MISTAKE, Mistake, mistakes_for
 from .pairs import Pair
 from .precision import narrowings_of
 from .reports import Finding
@@ -49,15 +49,16 @@ class _Sample(NamedTuple):
         return _Sample(positions, sampled.real_values())
 
     def of(self, terms: Terms) -> Terms:
-        where = np.unravel_index(self.positions, terms.shape[2:] or (1,))
-        return replace(terms, x=(terms.x if terms.shape[2:] else terms.x[..., None])[(..., *where)])
+        taps = [slice(None)] * (1 + terms.tap_axes)
+        where: tuple[Any, ...] = (*taps, *np.unravel_index(self.positions, terms.shape[2:]))
+        return replace(terms, x=terms.x[where])
 
-    def distance(self, values: Array) -> float:
-        """The RMS error over the elements that are finite on both sides."""
-        errors = self.actual - values
-        errors = errors[np.isfinite(errors)]
-        largest = float(np.abs(errors).max(initial=0))
-        return largest and largest * math.sqrt(np.mean((errors / largest) ** 2))
+
+def _rms(errors: Array) -> float:
+    """Of those that are finite."""
+    errors = np.abs(errors[np.isfinite(errors)])
+    largest = float(errors.max(initial=0))
+    return largest and largest * math.sqrt(np.mean((errors / largest) ** 2))
 
 
 def _spread(values: Array, count: int) -> Array:
@@ -72,29 +73,25 @@ def narrowed_inputs(expectation: Expectation, actual: Tensor) -> Finding | None:
     job, whole = expectation.job, expectation.terms
     sample = _Sample.around(_spread(np.arange(job.out.size), 4 * _SAMPLE), whole, actual)
     terms = sample.of(whole)
+    x = terms.x.reshape(len(terms.x), terms.taps, sample.positions.size)
 
-    def distance(terms: Terms) -> float:
-        return sample.distance(round_to_float(terms.weights @ x_of(terms) + bias, job.out.dtype))
+    def distance(weights: Array, x: Array) -> float:
+        sums = weights @ x + terms.bias[..., None]
+        return _rms(sample.actual - round_to_float(sums, job.out.dtype))
 
-    def x_of(terms: Terms) -> Array:
-        return terms.x.reshape(len(terms.x), terms.taps, sample.positions.size)
-
-    bias = terms.bias[..., None]
-    true = distance(terms)
+    true = distance(terms.weights, x)
     # An error no larger than the accumulator's own noise may lie near anything by chance.
-    noise = absolute_sums(terms) * 2 * accumulator_of(job, expectation.tolerance).roundoff
-    if true <= sample._replace(actual=noise).distance(np.zeros(())):
+    if true <= 2 * accumulator_of(job, expectation.tolerance).roundoff * _rms(absolute_sums(terms)):
         return None
-    distances = {
-        narrow: distance(replace(terms, x=narrow(terms.x), weights=narrow(terms.weights)))
-        for narrow in narrowings_of(job.inputs[0].dtype)
-    }
+    narrowings = narrowings_of(job.inputs[0].dtype)
+    distances = {narrow: distance(narrow(terms.weights), narrow(x)) for narrow in narrowings}
     best = min(distances, key=distances.__getitem__, default=None)
     if best is None or distances[best] * _CLOSER > true:
         return None
     text = (
         f"On {sample.actual.size:,} sampled elements your output is {distances[best]:.2g} (RMS) "
-        f"from the result for {' and '.join(job.names[:2])} {best}, but {true:.2g} from the true one."
+        f"from the result for {' and '.join(job.names[:2])} {best}, "
+        f"but {true:.2g} from the true one."
     )
     return Finding("precision", text, f"--input-precision {best.precision}")
 
@@ -123,7 +120,7 @@ def _reproducing(expectation: Expectation, evidence: Evidence) -> Iterator[tuple
     is_long = expectation.terms.taps * job.out.size > _STEPWISE_LIMIT
     for distance, mistake in _promising(mistakes, expectation, sample)[:_RERUNS]:
         if is_long and mistake.accumulate is not accumulate:
-            if distance == 0:
+            if distance == 0 and np.isfinite(sample.actual).all():
                 yield mistake, f"matches your output on all {sample.actual.size:,} elements tried"
         elif claim := _rerun(mistake, expectation, evidence):
             yield mistake, claim
@@ -142,9 +139,9 @@ def _promising(
         )
         terms = mistake.terms(sample.of(whole or job.op.terms(job, inputs)))
         data = mistake.finish(job, mistake.accumulate(terms, job.out))
-        return sample.distance(Tensor(data, job.out.dtype).real_values())
+        return _rms(sample.actual - Tensor(data, job.out.dtype).real_values())
 
-    true = distance(Mistake("none", ""))
+    true = distance(NO_MISTAKE)
     limit = true / _CLOSER if expectation.job.out.dtype.is_float else 0
     distances = [(distance(mistake), mistake) for mistake in mistakes]
     return sorted((item for item in distances if item[0] <= limit), key=lambda item: item[0])
@@ -154,7 +151,7 @@ def _rerun(mistake: Mistake, expectation: Expectation, evidence: Evidence) -> st
     """How well the mistake gives every element of the output, if it does."""
     own = expectation.tolerance
     tolerance = Tolerance(accumulator=own.accumulator, bound=own.bound)
-    first = evidence.statistics.first[0].index
+    first = evidence.statistics.first[0].at
     pieces = sorted(  # the piece with the first mismatch settles most cases
         blocks(expectation.job, expectation.inputs, survey.BLOCK),
         key=lambda piece: any(

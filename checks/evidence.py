@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Evidence:
         errors = self.wrong.error.copy()
         errors[self.wrong.nonfinite] = np.inf
         maps = []
-        for plane in [tuple(axes)] if len(axes) == 1 else zip(axes, axes[1:], strict=False):
+        for plane in [tuple(axes)] if len(axes) == 1 else pairwise(axes):
             sizes = [min(shape[axis], _CELLS) for axis in plane]
             cells = np.full(sizes, -1.0)
             where = (self.coordinates[a] * n // shape[a] for a, n in zip(plane, sizes, strict=True))

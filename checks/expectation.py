@@ -48,7 +48,8 @@ class Expectation:
             zero, nan = encode(np.array([0, np.nan]), dtype)
             return np.where(np.isnan(self.expected.values()), zero, nan)
         top_bit = 1 if dtype is BOOL else 1 << dtype.bits - 1
-        return np.array(data.view(unsigned(dtype.size).storage) ^ top_bit).view(dtype.storage)
+        flipped: Array = np.array(data.view(unsigned(dtype.size).storage) ^ top_bit, order="C")
+        return flipped.view(dtype.storage)
 
 
 @np.errstate(all="ignore")

@@ -58,7 +58,7 @@ class Mistake:
                 result = terms.arrange(self.finish(part, self.accumulate(terms, part.out)))
             else:
                 result = part.op.reference(part, altered)
-            np.copyto(data[(*box, ...)], result, casting="unsafe")  # a wider result wraps
+            np.copyto(data[box] if box else data, result, casting="unsafe")  # a wider result wraps
         return Tensor(data, job.out.dtype, job.out.quant)
 
 

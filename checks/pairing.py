@@ -1,4 +1,4 @@
-"""The comparison of whole dumps: which tensors go together, in what order, and where it goes wrong."""
+"""The comparison of whole dumps: which tensors go together, and where the error jumps."""
 
 import math
 import re
@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 from ..tensors.dumps import Dump, natural_key
 from ..tensors.errors import TensoropError, unknown
-from ..tensors.tensor import Tensor
+from ..tensors.tensor import Spec, Tensor
 from .comparison import DEFAULT, compare_tensors, pair_of
 from .reports import Report, TensorReport
-from .survey import Progress, no_progress, norms
+from .survey import Progress, no_progress, norms, per_tensor
 from .tolerance import Tolerance
 
 EXPLAINED = 25  # failures that get findings, and as many of the later jumps
 JUMP = 3  # a relative error this many times that of every earlier tensor
-TICKS = 1 << 20  # of progress for each tensor
 
 
 @dataclass(frozen=True)
@@ -116,13 +115,9 @@ def compare_dumps(
         if match.actual is None or match.expected is None:
             return _missing(match, actual, expected)
         sides = _read(match, actual, expected)
-        rate = TICKS / max(sides[0].data.size, 1)
+        advance = per_tensor(progress, sides[0].data.size)
         return compare_tensors(
-            *sides,
-            tolerance,
-            name=match.name,
-            explain=explain,
-            progress=lambda n: progress(n * rate),
+            *sides, tolerance, name=match.name, explain=explain, progress=advance
         )
 
     reports, budget = [], EXPLAINED * explain
@@ -153,12 +148,12 @@ def _read(match: Match, actual: Dump, expected: Dump) -> tuple[Tensor, Tensor]:
 
 
 def _missing(match: Match, actual: Dump, expected: Dump) -> TensorReport:
-    side, dump = ("actual", expected) if match.actual is None else ("expected", actual)
-    name = match.actual if match.expected is None else match.expected
-    assert name is not None
-    spec = None if dump.sources[name].headerless else dump.read(name).spec
-    specs = (None, spec) if match.actual is None else (spec, None)
-    return TensorReport(match.name, "failed", *specs, problem=f"missing from {side}")
+    def spec(dump: Dump, name: str | None) -> Spec | None:
+        return None if name is None or dump.sources[name].headerless else dump.read(name).spec
+
+    specs = spec(actual, match.actual), spec(expected, match.expected)
+    problem = f"missing from {'actual' if match.actual is None else 'expected'}"
+    return TensorReport(match.name, "failed", *specs, problem=problem)
 
 
 def _jumps(reports: Sequence[TensorReport]) -> list[int]:

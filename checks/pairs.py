@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..tensors.dtypes import Array, DType
+from ..tensors.dtypes import FLOAT64, Array, DType
 from ..tensors.rounding import round_to_float, ulp
 from ..tensors.tensor import Box, Shape, Tensor
 from .tolerance import Rule, by_real_value, coarser_float
@@ -72,10 +72,7 @@ class Block:
         """How many representable values apart the two sides are."""
         if self.steps_of is None:
             return np.asarray(self.error / self.step)
-        (a_binade, a_steps), (e_binade, e_steps) = (
-            _position(self.finite(side), self.steps_of) for side in (self.actual, self.expected)
-        )
-        apart = np.abs((a_binade - e_binade) + (a_steps - e_steps))
+        apart = _steps_apart(self.finite(self.actual), self.finite(self.expected), self.steps_of)
         if self.actual.dtype.kind != "f" or self.expected.dtype.kind != "f":
             # Beyond 2^53, float64 has dropped part of an integer's distance.
             apart = np.maximum(apart, self.error / ulp(self.magnitude + self.error, self.steps_of))
@@ -161,10 +158,14 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return total, (a - (total - b_share)) + (b - b_share)
 
 
-def _position(values: Array, dtype: DType) -> tuple[Array, Array]:
-    """Where values lie among those of a type, in two parts whose sum would lose bits."""
-    binade = np.maximum((values.view(np.int64) >> 52 & 0x7FF) - (1023 + dtype.min_exponent), 0)
-    return np.copysign(binade * 2.0**dtype.fraction_bits, values), values / ulp(values, dtype)
+def _steps_apart(a: Array, b: Array, dtype: DType) -> Array:
+    # Once the type's subnormals are scaled onto float64's, the bits count its steps.
+    scale = 2.0 ** (FLOAT64.min_exponent - dtype.min_exponent)
+    a_bits, b_bits = ((np.abs(side) * scale).view(np.int64) for side in (a, b))
+    apart = np.abs(a_bits - b_bits).astype(np.float64)
+    across = np.flatnonzero(np.signbit(a) != np.signbit(b))
+    apart[across] = a_bits[across].astype(np.float64) + b_bits[across]
+    return np.asarray(apart * 2.0 ** (dtype.fraction_bits - FLOAT64.fraction_bits))
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,7 @@ class Pair:
 
     def block(self, box: Box = ()) -> Block:
         def select(array: Array) -> Array:
-            return array[(*box, ...)].reshape(-1)
+            return (array[box] if box else array).reshape(-1)
 
         return self._gather(select, select)
 

@@ -62,7 +62,7 @@ def _wraparound(evidence: Evidence) -> Finding | None:
     dtype = pair.expected.dtype
     if pair.by_real_value or not (dtype.is_integer and pair.actual.dtype.is_integer):
         return None
-    actual, expected = (_as_int64(side) for side in (wrong.actual, wrong.expected))
+    actual, expected = (side.astype(np.int64) for side in (wrong.actual, wrong.expected))
     for bits in (8, 16, 32) if actual.size > 2 else ():
         for name in (f"int{bits}", f"uint{bits}"):
             if (expected.astype(name) == actual).all():
@@ -75,18 +75,14 @@ def _wraparound(evidence: Evidence) -> Finding | None:
     # Just past one end, a value wraps to the far half of the range.
     is_far = wrong.error > (dtype.max - dtype.min) / 2
     saturated = (is_saturated(evidence.probe.expected).sum() + 1) / evidence.probe.expected.size
-    if is_saturated(wrong.expected).all() and is_far.mean() > 1 / 3:
-        if evidence.is_unlikely(saturated * pair.size):
-            return Finding(
-                "wraparound",
-                f"{evidence.all_mismatches} lie where the expected value is saturated at "
-                f"{dtype.min} or {dtype.max}, as if results wrapped around instead.",
-            )
-    return None
-
-
-def _as_int64(values: Array) -> Array:
-    return values.astype(np.int64)
+    fits = is_saturated(wrong.expected).all() and is_far.mean() > 1 / 3
+    if not (fits and evidence.is_unlikely(saturated * pair.size)):
+        return None
+    return Finding(
+        "wraparound",
+        f"{evidence.all_mismatches} lie where the expected value is saturated at "
+        f"{dtype.min} or {dtype.max}, as if results wrapped around instead.",
+    )
 
 
 def _precision(evidence: Evidence) -> Finding | None:
@@ -136,8 +132,9 @@ def _line(evidence: Evidence) -> Finding | None:
         lines["both"] = (factor, float(actual.mean() - factor * expected.mean()))
     rests = {name: difference - (f - 1) * expected - c for name, (f, c) in lines.items()}
     left = {name: float((rest**2).sum()) for name, rest in rests.items()}
-    best = min(left, key=lambda name: left[name] * (16 if name == "both" else 1))
-    share = 1 - left[best] / np.sum(difference**2)
+    total = np.sum(difference**2)
+    best = min(left, key=lambda name: (left[name] + 1e-12 * total) * (16 if name == "both" else 1))
+    share = 1 - left[best] / total
     grain = 0.5 if pair.actual.dtype.is_integer and not pair.by_real_value else 0.0
     explained = np.abs(rests[best][wrong]) <= np.abs(difference[wrong]) / 3 + grain
     follows = best == "offset" or left[best] < 0.1 * actual.var() * actual.size

@@ -1,9 +1,10 @@
 """Findings in which the values are right but misplaced: permutation, shift and byte order."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice, permutations
+from itertools import islice, pairwise, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from .survey import BLOCK
 
 _CHECKED = 1 << 22  # elements beyond which a rearrangement is checked on a sample
 _MOST_ORDERS = 720
-_LONGEST_SHIFT = 16
+_SHIFTS = (*range(1, 17), 32, 64, 128)
+_DIAGONAL = (1, -1, 2, -2)
 
 
 class Move(NamedTuple):
@@ -126,23 +128,36 @@ def _permutations(shape: Shape, actual_shape: Shape | None = None) -> Iterator[M
         yield Move("permutation", f"Reversing the expected axis {axis}", partial(flipped, axis))
 
 
-_LAYOUTS = {(0, 2, 3, 1): " (NHWC for NCHW)", (0, 3, 1, 2): " (NCHW for NHWC)"}
+_LAYOUTS: dict[Shape, str] = {(0, 2, 3, 1): " (NHWC for NCHW)", (0, 3, 1, 2): " (NCHW for NHWC)"}
 
 
 def _shifts(shape: Shape) -> Iterator[Move]:
-    def shifted(length: int, stride: int, distance: int, indices: Array) -> Array:
-        moved = indices // stride % length + distance
-        return np.where((moved >= 0) & (moved < length), indices + distance * stride, -1)
+    def shifted(shape: Shape, distances: dict[int, int], indices: Array) -> Array:
+        sources, inside = indices, np.ones(indices.shape, bool)
+        for axis, distance in distances.items():
+            stride = math.prod(shape[axis + 1 :])
+            moved = indices // stride % shape[axis] + distance
+            sources, inside = (
+                sources + distance * stride,
+                inside & (moved >= 0) & (moved < shape[axis]),
+            )
+        return np.where(inside, sources, -1)
 
-    size = int(np.prod(shape))
-    lines = [
-        (length, int(np.prod(shape[axis + 1 :])), f"along axis {axis}")
-        for axis, length in enumerate(shape)
-        if length > 1
-    ]
-    lines = [(size, 1, "in memory")] * (len(lines) > 1) + lines
-    for distance in range(1, _LONGEST_SHIFT + 1):
-        for length, stride, where in lines:
-            for signed in (distance, -distance) if 2 * distance <= length else ():
-                text = f"Moving the expected values by {signed:+} {where}"
-                yield Move("shift", text, partial(shifted, length, stride, signed))
+    def move(
+        shape: Shape, distances: dict[int, int], where: str = "along axis {}"
+    ) -> Iterator[Move]:
+        if all(2 * abs(distance) <= shape[axis] for axis, distance in distances.items()):
+            steps = " and ".join(f"{d:+} {where.format(axis)}" for axis, d in distances.items())
+            yield Move(
+                "shift",
+                f"Moving the expected values by {steps}",
+                partial(shifted, shape, distances),
+            )
+
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    for distance in (sign * length for length in _SHIFTS for sign in (1, -1)):
+        yield from move((math.prod(shape),), {0: distance}, "in memory") if axes[1:] else ()
+        for axis in axes:
+            yield from move(shape, {axis: distance})
+    for (first, second), down, right in product(pairwise(axes), _DIAGONAL, _DIAGONAL):
+        yield from move(shape, {first: down, second: right})

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from .evidence import Evidence, scattered
 from .reports import Finding
 from .text import element_text
 from .wording import count
+
+_LONGEST_TAIL = 4096
+_WIDEST_BORDER = 8
 
 
 class Region(NamedTuple):
@@ -24,10 +28,12 @@ class Region(NamedTuple):
 
 def regions(evidence: Evidence) -> list[Region]:
     """The smallest telling region of each kind, the smallest first."""
-    found = [*_borders(evidence), *_tails_and_slices(evidence)]
+    found = [*_borders(evidence), *_tails(evidence), *_slices(evidence)]
     smallest: dict[str, Region] = {}
     for region in sorted(found, key=lambda region: region.size):
-        smallest.setdefault(region.kind, region)
+        # A run of last elements lies in some slice too, which says nothing more.
+        if region.kind != "slice" or "tail" not in smallest:
+            smallest.setdefault(region.kind, region)
     return list(smallest.values())
 
 
@@ -64,13 +70,17 @@ def _all_equal(values: Array, value: float) -> bool:
 def _borders(evidence: Evidence) -> Iterator[Region]:
     shape = evidence.pair.shape
     axes = [axis for axis, size in enumerate(shape) if size > 2]
-    for plane in [*zip(axes, axes[1:], strict=False), *((a,) for a in axes if shape[a] > 4)]:
+    for plane in [*pairwise(axes), *((a,) for a in axes if shape[a] > 4)]:
         depths = _depths(evidence.coordinates, plane, shape)
         width = int(depths.min(axis=0).max()) + 1
         interior = math.prod(max(0, shape[axis] - 2 * width) / shape[axis] for axis in plane)
         size = round(evidence.pair.size * (1 - interior))
         on_one_side = (depths < width).all(axis=1).any()
-        if width <= 8 and not on_one_side and evidence.is_unlikely(size, 2 * len(axes)):
+        if (
+            width <= _WIDEST_BORDER
+            and not on_one_side
+            and evidence.is_unlikely(size, 2 * len(axes))
+        ):
 
             def members(plane: tuple[int, ...] = plane, width: int = width) -> Array:
                 indices = scattered(evidence.pair.size)
@@ -88,37 +98,43 @@ def _depths(
     return np.array([d for a in plane for d in (coordinates[a], shape[a] - 1 - coordinates[a])])
 
 
-def _tails_and_slices(evidence: Evidence) -> Iterator[Region]:
+def _tails(evidence: Evidence) -> Iterator[Region]:
     shape, size = evidence.pair.shape, evidence.pair.size
+    for axis, length in enumerate(shape):
+        if tail := _tail_along(evidence, axis):
+            where = f"in the last {len(tail):,} of the {length:,} indices along axis {axis}"
+            yield _box(
+                "tail", where, [tail if a == axis else range(n) for a, n in enumerate(shape)], shape
+            )
+    first = int(evidence.positions[0])
+    is_dense = size - first < min(2 * evidence.tally.mismatches, size // 2)
+    if is_dense and size - first <= _LONGEST_TAIL and evidence.is_unlikely(size - first):
+        yield _run("tail", f"in the last {count(size - first, 'element')}", first, size)
+
+
+def _tail_along(evidence: Evidence, axis: int) -> range | None:
+    """One last index reads as a slice, such as the last channel, except on the innermost axis."""
+    shape, used = evidence.pair.shape, _progression(evidence.coordinates[axis])
+    tail = range(used.start, shape[axis])
+    shortest = 1 if axis == len(shape) - 1 else 2
+    fits = shortest <= len(tail) <= shape[axis] / 2 and 4 * len(used) >= 3 * len(tail)
+    is_telling = evidence.is_unlikely(len(tail) * evidence.pair.size // shape[axis])
+    return tail if fits and used.step == 1 and is_telling else None
+
+
+def _slices(evidence: Evidence) -> Iterator[Region]:
+    shape = evidence.pair.shape
     ranges, phrases = [range(length) for length in shape], []
-    tails = []
-    for axis, (coordinate, length) in enumerate(zip(evidence.coordinates, shape, strict=True)):
-        used, rest = _progression(coordinate), size // length
-        tail = range(used.start, length)
-        if 2 * len(tail) <= length and evidence.is_unlikely(len(tail) * rest):
-            if used.step == 1 and (len(tail) - len(used)) * 4 <= len(tail):
-                where = f"in the last {len(tail):,} of the {length:,} indices along axis {axis}"
-                whole = [tail if a == axis else range(n) for a, n in enumerate(shape)]
-                tails.append((_box("tail", where, whole, shape), len(tail) == 1, axis))
-                if len(tail) > 1:
-                    continue
-        is_few = 2 * len(used) <= length + 1 and (len(used) != 2 or rest > 1)
-        if is_few and evidence.is_unlikely(len(used) * rest, length ** min(len(used), 2)):
+    for axis, length in enumerate(shape):
+        used = _progression(evidence.coordinates[axis])
+        is_few = 2 * len(used) <= length + 1 and not _tail_along(evidence, axis)
+        elements, choices = len(used) * evidence.pair.size // length, length ** min(len(used), 2)
+        if is_few and evidence.is_unlikely(elements, choices):
             ranges[axis] = used
             phrases.append(f"{_indices(used)} of axis {axis}")
-    # One last index reads as a slice, such as the last channel, except on the innermost axis.
-    late = [tail for tail, is_single, axis in tails if is_single and axis < len(shape) - 1]
-    yield from (tail for tail, _, _ in tails if tail not in late)
-    first = int(evidence.positions[0])
-    flat_tail = size - first
-    if sum(length > 1 for length in shape) > 1 and flat_tail <= min(size // 2, 4096):
-        is_new = all(flat_tail < tail.size for tail, _, _ in tails)
-        if is_new and evidence.tally.mismatches * 2 > flat_tail and evidence.is_unlikely(flat_tail):
-            yield _run("tail", f"in the last {count(flat_tail, 'element')}", first, size)
     if phrases:
         where = f"at {' and '.join(phrases)}: {_subscript(ranges, shape)}"
         yield _box("slice", where, ranges, shape)
-    yield from late
 
 
 def _progression(coordinate: Array) -> range:

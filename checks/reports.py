@@ -199,7 +199,7 @@ def _element(element: Element) -> dict[str, Any]:
     """JSON has no NaN or infinity, so such values are spelled as text."""
     values = {name: getattr(element, name) for name in ("actual", "expected", "error")}
     spelled = {name: v if math.isfinite(v) else str(v) for name, v in values.items()}
-    return {"index": list(element.index), **spelled}
+    return {"index": list(element.at), **spelled}
 
 
 def _finite(value: Any) -> Any:

@@ -4,14 +4,14 @@ The kernel may fail to clear a block that passes, but never clears one that does
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from ..tensors.dtypes import BOOL, FLOAT64, Array, DType
+from ..tensors.dtypes import BOOL, FLOAT64, Array
 from ..tensors.tensor import Spec, Tensor
 from .pairs import Pair
 from .survey import Progress, Tally, tally
-from .tolerance import Rule
 
 WORTHWHILE = 1 << 23  # elements from which loading the kernel repays itself
 _ROW = 1 << 13  # elements that are cleared together
@@ -48,10 +48,11 @@ def _flattened(pair: Pair) -> Pair | None:
         return None
     if dtype is not pair.expected.dtype or not all(side.dtype.isnative for side in sides):
         return None
-    if not any(all(side.flags[order] for side in sides) for order in "CF"):
+    in_c_order = all(side.flags.c_contiguous for side in sides)
+    if not (in_c_order or all(side.flags.f_contiguous for side in sides)):
         return None
     # A count, so that a part's allowance is never less than the whole's.
-    rule = Rule(**{**vars(pair.rule), "max_mismatch": pair.rule.allowed(pair.size)})
+    rule = replace(pair.rule, max_mismatch=pair.rule.allowed(pair.size))
     actual, expected = (Tensor(side.ravel("K"), dtype) for side in sides)
     return Pair(actual, expected, rule)
 
@@ -63,13 +64,13 @@ def _between(flat: Pair, start: int, stop: int) -> Pair:
 
 def screen(flat: Pair, row: int) -> Array:
     """The largest error in each row of so many elements, or infinity if it is not cleared."""
-    from ..backends import open_backend
+    from ..backends.cpu import open_backend
     from ..ops.kernel.expr import Expr, load, scalar, where
     from ..ops.kernel.launches import Fold, Reduce
     from ..ops.kernel.numerics import greater, magnitude, widen
     from ..ops.kernel.views import argument
 
-    dtype: DType = flat.actual.dtype
+    dtype = flat.actual.dtype
     shape = (flat.size // row, row)
     errors = np.empty((shape[0], 1))
     actual, expected = (widen(load(argument(slot, Spec(dtype, shape)))) for slot in (0, 1))
@@ -86,5 +87,5 @@ def screen(flat: Pair, row: int) -> Array:
 
     out = argument(2, Spec(FLOAT64, errors.shape))
     launch = Reduce(out, shape, (1,), [Fold(greater, 0, term)], lambda worst: worst)
-    open_backend("numba").run_launches([launch], [flat.actual.data, flat.expected.data, errors])
+    open_backend(None, None).run_launches([launch], [flat.actual.data, flat.expected.data, errors])
     return errors[:, 0]

@@ -14,15 +14,21 @@ from ..tensors.tensor import Box, boxes
 from .pairs import Block, Pair
 
 Result = TypeVar("Result")
-Progress = Callable[[float], None]  # told of each further number of elements done
+Progress = Callable[[int], None]  # told of each further number of elements done
 
-BLOCK = 1 << 16
+BLOCK = 1 << 17
+TICKS = 1 << 30
 FIRST_MISMATCHES = 5
 SAMPLE = 1 << 17  # mismatches whose positions are kept: all of them, up to this many
 
 
-def no_progress(elements: float) -> None:
+def no_progress(elements: int) -> None:
     pass
+
+
+def per_tensor(progress: Progress, size: int) -> Progress:
+    """Gives each tensor of a dump `TICKS` in all, since their sizes are not known beforehand."""
+    return lambda elements: progress(elements * TICKS // size)
 
 
 @dataclass
@@ -64,7 +70,7 @@ class Tally:
 class Element(NamedTuple):
     """One position's values, and its error by some measure."""
 
-    index: tuple[int, ...]
+    at: tuple[int, ...]
     actual: int | float
     expected: int | float
     error: int | float
@@ -227,13 +233,15 @@ def _in_threads(pair: Pair, work: Callable[[Block, int], Result]) -> Iterator[tu
         return block.expected.size, work(block, start)
 
     cuts = boxes(pair.shape, BLOCK) if pair.size else ()
-    return map(run, cuts) if pair.size <= 8 * BLOCK else _ordered_map(run, cuts)
+    return map(run, cuts) if pair.size <= 4 * BLOCK else _ordered_map(run, cuts)
 
 
 def _ordered_map(run: Callable[[Box], Result], cuts: Iterable[Box]) -> Iterator[Result]:
     """Unlike `Executor.map`, this keeps only a few results in memory and can stop early."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
+    # Freeing one large array makes glibc keep the blocks' temporaries instead of unmapping them.
+    np.empty(30 << 20, np.uint8)
     threads = min(os.cpu_count() or 1, 8)  # more would only queue for the interpreter's lock
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:

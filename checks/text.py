@@ -3,10 +3,12 @@
 import textwrap
 from collections.abc import Iterator
 
-from ..tensors.dtypes import DType
+import numpy as np
+
+from ..tensors.dtypes import FLOAT32, FLOAT64, DType
 from .reports import Report, TensorReport, histogram
 from .survey import Element
-from .wording import count, number, percent, safe, size, table
+from .wording import count, percent, safe, size, table
 
 _DETAILED = 3  # failures in a dump that are shown in full, and as many jumps
 _WIDTH = 100
@@ -84,8 +86,8 @@ def describe(tensor: TensorReport, colour: bool = False) -> str:
 
 def facts(tensor: TensorReport) -> Iterator[tuple[str, str]]:
     """Labelled figures; a text of several lines is a table."""
-    if tensor.actual == tensor.expected:
-        yield "tensors", str(tensor.actual)
+    if tensor.expected and tensor.actual in (tensor.expected, tensor.expected._replace(quant=None)):
+        yield "tensors", str(tensor.expected)
     else:
         yield "tensors", f"actual {tensor.actual or 'none'}, expected {tensor.expected or 'none'}"
     if tensor.rule:
@@ -113,15 +115,17 @@ def facts(tensor: TensorReport) -> Iterator[tuple[str, str]]:
 
 
 def element_text(value: float, dtype: DType) -> str:
-    """At least as many digits as float32 has, so that a narrow value is seen for what it is."""
-    return number(value, min(dtype.roundoff, 2.0**-24))
+    """The fewest digits that name the value in float32 or float64; an int in full."""
+    if isinstance(value, int) or dtype is FLOAT64 or not abs(value) <= FLOAT32.max:
+        return str(value).removesuffix(".0")
+    return str(np.float32(value)).removesuffix(".0")
 
 
 def _cells(element: Element, tensor: TensorReport) -> list[str]:
     assert tensor.actual and tensor.expected
     finer = min(tensor.actual.dtype, tensor.expected.dtype, key=lambda dtype: dtype.roundoff)
     return [
-        f"at {list(element.index)}",
+        f"at {list(element.at)}",
         f"actual {element_text(element.actual, finer)}",
         f"expected {element_text(element.expected, finer)}",
     ]

@@ -101,7 +101,7 @@ def _nearest_accepted(expectation: Expectation, actual: Tensor) -> Expectation:
         return expectation
     least = next(n.fraction_bits for n in NARROWINGS if n.precision == tolerance.input_precision)
     accepted = [n for n in narrowings_of(job.inputs[0].dtype) if n.fraction_bits >= least]
-    misses = {}
+    misses: dict[tuple[int, bool, int], Expectation] = {}
     for narrowing in (None, *accepted):
         candidate = expectation
         if narrowing:

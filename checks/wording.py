@@ -23,15 +23,6 @@ def percent(share: float) -> str:
     return f"{100 * (share if share >= 1 else min(share, 0.999)):.3g}%"
 
 
-def number(value: float, roundoff: float = 2.0**-24) -> str:
-    """An int in full; a float in the fewest digits that tell it from its neighbours in a type."""
-    if isinstance(value, int):
-        return str(value)
-    texts = (f"{value:.{digits}g}" for digits in range(1, 18))
-    near = next((t for t in texts if abs(float(t) - value) <= abs(value) * roundoff / 2), value)
-    return repr(float(near)).removesuffix(".0")
-
-
 def size(error: float) -> str:
     """An error, of which three digits are enough unless it is an exact int."""
     return str(error) if isinstance(error, int) else f"{error:.3g}"

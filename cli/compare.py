@@ -7,7 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..checks.pairing import TICKS, Selection, compare_dumps, match_names
+from ..checks.pairing import Selection, compare_dumps, match_names
+from ..checks.survey import TICKS
 from ..checks.tolerance import Tolerance
 from ..tensors.dumps import Dump, open_dump
 from ..tensors.errors import TensoropError, about
@@ -74,9 +75,7 @@ def compare(
     )
     matches = match_names(*dumps, selection)
     with progress(TICKS * len(matches), "comparing") as advance:
-        report = compare_dumps(
-            *dumps, matches, tolerance, explain=explain, progress=lambda n: advance(round(n))
-        )
+        report = compare_dumps(*dumps, matches, tolerance, explain=explain, progress=advance)
     reporting.present(report, f"{actual} against {expected}", as_json, junit, html)
 
 

@@ -64,8 +64,10 @@ def check_report_paths(*paths: str | None) -> None:
 
         if path == "-":
             raise TensoropError("a report needs a file name; standard output has the result")
-        if holds_tensors(path):
-            raise TensoropError(f"{path}: is a tensor file, which a report will not replace")
+        if holds_tensors(path) or path.lower().endswith(".toml"):
+            raise TensoropError(
+                f"{path}: is a tensor file or suite, which a report will not replace"
+            )
 
 
 def present(report: Report, title: str, as_json: bool, junit: str | None, html: str | None) -> None:

@@ -1,5 +1,6 @@
 """tensorop validate."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -14,6 +15,7 @@ from ..tensors.errors import TensoropError, about
 from ..tensors.files import load_tensor
 from ..tensors.tensor import Tensor
 from . import options, reporting
+from .groups import Entry, load_command
 from .operators import operator_group
 
 
@@ -68,4 +70,5 @@ def _validate(
     reporting.present(Report([report]), f"{job.op.name}: {subject}", as_json, junit, html)
 
 
-validate = operator_group(_validate)
+_CASES = Entry("Check suites and golden files.", partial(load_command, "cases"))
+validate = operator_group(_validate, {"cases": _CASES})

@@ -65,7 +65,7 @@ def open_dump(reference: str) -> Dump:
     opener = lru_cache(32)(open_file)  # every mapped file holds a descriptor
     if os.path.isdir(path):
         with about(path):
-            files = list(_walk(path, set()))
+            files = list(walk_files(path))
         sources = _folder(path, files, opener)
     elif path.lower().endswith(".json"):
         sources, _ = _shards(path, opener)
@@ -109,7 +109,7 @@ def _shards(path: str, opener: Opener) -> tuple[dict[str, Source], set[str]]:
     return {name: _source(opener, shard, name) for name, shard in paths.items()}, {*paths.values()}
 
 
-def _walk(folder: str, ancestors: set[str]) -> Iterator[str]:
+def walk_files(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
     """Files at any depth, without hidden ones. A broken link counts, so that it is not lost."""
     if (real := os.path.realpath(folder)) in ancestors:
         return
@@ -117,7 +117,7 @@ def _walk(folder: str, ancestors: set[str]) -> Iterator[str]:
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
-            yield from _walk(entry.path, ancestors | {real})
+            yield from walk_files(entry.path, ancestors | {real})
         elif entry.is_file() or not os.path.exists(entry.path):
             yield entry.path
 
