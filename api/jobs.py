@@ -14,13 +14,21 @@ _REMEMBERED = 512
 _jobs: dict[object, Job] = {}  # backends keep their plans for as long as a job lives
 
 
-def tensor_of(value: Any) -> Tensor:
-    """An array as it is, or the tensor in a file."""
+def tensor_of(value: Any, like: Spec | None = None) -> Tensor:
+    """An array as it is, or the tensor in a file. `like` describes a dump without a header."""
     if isinstance(value, str | os.PathLike):
         from .tensors.files import load_tensor
 
-        return load_tensor(os.fspath(value))
+        return load_tensor(os.fspath(value), like=like)
     return as_tensor(value)
+
+
+def tensors_of(inputs: Sequence[Any]) -> list[Tensor]:
+    """An operator's inputs, of which the last may be None, as an absent bias is."""
+    tensors = [tensor_of(x) for x in inputs if x is not None]
+    if len(tensors) < len(inputs) and any(x is None for x in inputs[: len(tensors)]):
+        raise TensoropError("only the last operands can be left out")
+    return tensors
 
 
 def bind(

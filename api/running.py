@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .backends import Backend, blocks, choose, execute
-from .jobs import bind, tensor_of
+from .jobs import bind, tensors_of
 from .ops import Job
 from .tensors.dtypes import Array
 from .tensors.errors import TensoropError
@@ -32,9 +32,7 @@ def run(
     {"fractional_bits": ...}. `out` is an array to write into, which may overlap the inputs.
     Other keywords are the operator's parameters.
     """
-    tensors = [tensor_of(x) for x in inputs if x is not None]
-    if len(tensors) < len(inputs) and any(x is None for x in inputs[: len(tensors)]):
-        raise TensoropError("only the last operands can be left out")
+    tensors = tensors_of(inputs)
     job = bind(op, tensors, params, quant)
     target = None if out is None else _target(job, out)
     return execute(job, tensors, choose(job, backend, device, threads), target)

@@ -1,6 +1,7 @@
 """The backends, behind one function: `execute` writes a job's result into an array."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import import_module
@@ -27,6 +28,12 @@ class Backend(Protocol):
 
     def describe(self) -> str:
         """The hardware and software behind it, in a line."""
+
+
+def usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @cache

@@ -1,6 +1,7 @@
 """Typer commands that are built only when asked for, which keeps start-up independent of them."""
 
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import typer
@@ -21,6 +22,12 @@ def command(function: Callable[..., None], name: str, **settings: Any) -> Any:
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(name, **settings)(function)
     return typer.main.get_command(app)
+
+
+def load_command(name: str) -> Any:
+    """The function or group of this name in the module of this name."""
+    found = getattr(import_module(f".{name}", __package__), name)
+    return found if isinstance(found, LazyGroup) else command(found, name)
 
 
 class LazyGroup(TyperGroup):

@@ -5,17 +5,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
 from .. import __version__
 from ..tensors.errors import TensoropError
-from .groups import Entry, LazyGroup, command
+from .groups import Entry, LazyGroup, load_command
 from .terminal import remark, safe, say, silence
 
-# Each is the function or group of that name in the module of that name.
 COMMANDS = {
     "run": "Run an operator on tensor files.",
     "validate": "Check a backend, or your own output, against the reference.",
@@ -43,15 +41,12 @@ def main(args: Sequence[str] | None = None) -> int:
 
 
 def _root() -> LazyGroup:
-    entries = {name: Entry(summary, partial(_load, name)) for name, summary in COMMANDS.items()}
+    entries = {
+        name: Entry(summary, partial(load_command, name)) for name, summary in COMMANDS.items()
+    }
     app = typer.Typer(rich_markup_mode=None)  # adds the options for shell completion
     app.command()(_options)
     return _Root(entries, "command", help=HELP, params=typer.main.get_command(app).params)
-
-
-def _load(name: str) -> Any:
-    found = getattr(import_module(f".{name}", __package__), name)
-    return found if isinstance(found, LazyGroup) else command(found, name)
 
 
 def _print_version(asked: bool) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from typer import Option
 
@@ -33,6 +33,23 @@ Device = Annotated[
 ]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", help="CPU threads (default: all available).")
+]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", "-j", metavar="N", min=1, max=1024, help="Processes (default: one a core)."),
+]
+OnlyCases = Annotated[
+    list[str] | None, Option("--only", metavar="GLOB", help="Take only cases of such names.")
+]
+Tags = Annotated[
+    list[str] | None, Option("--tag", metavar="TAG", help="Take only precommit or nightly cases.")
+]
+Shard = Annotated[
+    str | None, Option("--shard", metavar="K/N", help="Take share K of N, counting from 1.")
+]
+Lanes = Annotated[
+    Literal["little", "big"],
+    Option("--lanes", help="Whether a hex word's first element is in its lowest or highest bits."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Quants = Annotated[

@@ -193,7 +193,7 @@ def _reinterpret(tensor: Tensor, dtype: DType | None, shape: Shape | None) -> Te
                 f"its {tensor.dtype} bits cannot be read as {dtype}, which has another size; "
                 "to convert values, use tensorop run cast"
             )
-        storage = dtype.storage.newbyteorder(tensor.data.dtype.byteorder.replace("|", "="))
+        storage = dtype.storage.newbyteorder("=" if tensor.data.dtype.isnative else "S")
         tensor = Tensor(tensor.data.view(storage), dtype)
     if shape is not None and shape != tensor.shape:
         if Spec(tensor.dtype, shape).size != tensor.data.size:

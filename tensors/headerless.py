@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from itertools import islice
 
 import numpy as np
 
-from .dtypes import BOOL, Array, DType
+from .dtypes import BOOL, Array, DType, unsigned
 from .errors import TensoropError
 from .rounding import encode
 from .tensor import Shape, Spec, Tensor
@@ -178,3 +178,18 @@ def _hex_words(text: str) -> list[str]:
         elif int(digits, 16) != len(words):
             raise _fault(text, index, f"skips or repeats words; the next is @{len(words):x}")
     return words
+
+
+def hex_image(tensor: Tensor, word_bits: int | None, big: bool) -> Iterator[bytes]:
+    """Lines for $readmemh, in two's complement. A word is never narrower than an element, and the
+    last one is filled with zeros."""
+    dtype = tensor.dtype
+    lanes, spare = divmod(max(word_bits or 0, dtype.bits), dtype.bits)
+    if spare:
+        raise TensoropError(f"a word of {word_bits} bits holds no whole number of {dtype} elements")
+    data = tensor.dense().reshape(-1)
+    for start in range(0, data.size, step := lanes << 16):
+        block = data[start : start + step].view(unsigned(dtype.size).storage)
+        table = np.pad(block, (0, -block.size % lanes)).reshape(-1, lanes)
+        image = (table if big else table[:, ::-1]).astype(block.dtype.newbyteorder(">")).tobytes()
+        yield image.hex("\n", lanes * dtype.size).encode() + b"\n"

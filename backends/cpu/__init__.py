@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from ...ops import Job
 from ...ops.kernel.launches import Convolve, Launch, Map, Pool, Reduce
 from ...tensors.dtypes import Array
+from .. import usable_cpus
 from . import host
 from .convolutions import plan_convolve
 from .program import Program
@@ -50,4 +51,4 @@ class NumbaBackend:
 
 
 def open_backend(device: str | None, threads: int | None) -> NumbaBackend:
-    return NumbaBackend(threads or host.usable_cpus())
+    return NumbaBackend(threads or usable_cpus())

@@ -29,12 +29,6 @@ def lanes_for(widest: int) -> int:
     return min(64, min(4 * VECTOR_BYTES, 128) // widest)
 
 
-def usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def target_machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
