@@ -1,0 +1,58 @@
+# Every target makes its own virtual environment; only Python 3.11 or later is needed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test suites nightly lint docs clean
+
+LAYER := conv2d samples/demo/x.safetensors samples/demo/weights.safetensors samples/demo/bias.npy \
+	--pad 1 --quant out=0.06,4
+
+demo: $(VENV)/installed
+	@echo "--- An int8 convolution on the vectorized CPU backend"
+	@mkdir -p build/demo
+	$(BIN)/tensorop run $(LAYER) --backend numba -o build/demo/y.npy
+	$(BIN)/tensorop compare build/demo/y.npy samples/demo/right.npy
+	@echo; echo "--- The output of a right kernel passes"
+	$(BIN)/tensorop validate $(LAYER) --actual samples/demo/right.npy
+	@echo; echo "--- That of a wrong one is caught and explained"
+	$(BIN)/tensorop validate $(LAYER) --actual samples/demo/wrong.npy; test $$? -eq 1
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest -q -n auto
+
+# The suites in samples/, at their own tolerances and at the operators'. nightly takes every case.
+BACKENDS ?= numba opencl
+suites: TAGS := --tag precommit
+suites nightly: $(VENV)/installed-dev
+	$(BIN)/tensorop golden samples/acl $(TAGS) -o build/goldens
+	for backend in $(BACKENDS); do \
+		$(BIN)/tensorop validate cases build/goldens $(TAGS) --backend $$backend && \
+		$(BIN)/tensorop validate cases samples/acl samples/networks $(TAGS) --backend $$backend \
+			--default-tolerance || exit 1; \
+	done
+
+# mypy needs the top-level folders under the names that they install as.
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typing/tensorop && mkdir -p build/typing/tensorop
+	cd build/typing/tensorop && for part in ../../../api/*.py ../../../cli ../../../checks \
+		../../../backends ../../../ops ../../../tensors; do ln -s $$part .; done
+	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml --strict tensorop
+
+docs: $(VENV)/installed
+	$(BIN)/tensorop ops --markdown > docs/operators.md
+
+clean:
+	rm -rf build dist $(VENV)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[pocl,test,lint]"
+	@touch $@

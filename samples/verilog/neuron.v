@@ -1,0 +1,22 @@
+// One int8 neuron: a multiply-accumulate on each clock, then requantization.
+// With BUG defined, the shift truncates instead of rounding.
+module neuron (
+    input clock,
+    input start,  // take the bias instead of a product
+    input signed [31:0] bias,
+    input signed [7:0] x, weight, x_zero_point, out_zero_point,
+    input signed [31:0] multiplier,
+    input [4:0] shift,
+    output signed [7:0] out
+);
+    reg signed [31:0] sum;
+    always @(posedge clock) sum <= start ? bias : sum + (x - x_zero_point) * weight;
+
+`ifdef BUG
+    wire signed [63:0] half = 0;
+`else
+    wire signed [63:0] half = 64'sd1 << (30 + shift);
+`endif
+    wire signed [63:0] code = ((sum * multiplier + half) >>> (31 + shift)) + out_zero_point;
+    assign out = code < -128 ? -128 : code > 127 ? 127 : code[7:0];
+endmodule
