@@ -17,13 +17,13 @@ from .bounds import absolute_sums, accumulator_of
 from .evidence import Evidence
 from .expectation import Expectation, expect
 from .mistakes import NO_MISTAKE, Mistake, mistakes_for
-from .pairs import Pair
-from .precision import narrowings_of
+from .precision import accepted_narrowings, narrowings_of
 from .reports import Finding
-from .tolerance import Tolerance, plain_rule
+from .tolerance import Tolerance
 
 _CLOSER = 4  # an explanation must leave at most 1/4 of the error, as RMS
-_SAMPLE = 1024  # outputs on which a mistake is tried first
+_SAMPLE = 1024  # outputs that show narrowed inputs
+_TRIAL = 64  # outputs on which a mistake is tried first
 _RERUNS = 4  # whole reruns of a sum of products
 _STEPWISE_LIMIT = 1 << 28  # products beyond which a tap-by-tap mistake is tried on the sample only
 _ELEMENT_LIMIT = 1 << 28  # elements that the reruns of another operator may pass over
@@ -36,13 +36,13 @@ class _Sample(NamedTuple):
     actual: Array
 
     @staticmethod
-    def around(outputs: Array, terms: Terms, actual: Tensor) -> "_Sample":
+    def around(outputs: Array, terms: Terms, actual: Tensor, least: int) -> "_Sample":
         """The positions of some of these outputs, which are C-order indices."""
         groups, channels, *extent = terms.shape
         size, count = math.prod(terms.shape), math.prod(extent)
         origins = terms.arrange(np.arange(size).reshape(terms.shape)).ravel()
         candidates = np.unique(origins[outputs] % count)
-        positions = _spread(candidates, -(-_SAMPLE // (groups * channels)))
+        positions = _spread(candidates, -(-least // (groups * channels)))
         laid = np.empty(size, actual.dtype.storage)
         laid[origins] = actual.data.ravel()
         sampled = Tensor(laid.reshape(groups, channels, count)[..., positions], actual.dtype)
@@ -71,7 +71,7 @@ def _spread(values: Array, count: int) -> Array:
 def narrowed_inputs(expectation: Expectation, actual: Tensor) -> Finding | None:
     """Notice factors that were cut to a narrow format, which a long sum's bound would hide."""
     job, whole = expectation.job, expectation.terms
-    sample = _Sample.around(_spread(np.arange(job.out.size), 4 * _SAMPLE), whole, actual)
+    sample = _Sample.around(_spread(np.arange(job.out.size), 4 * _SAMPLE), whole, actual, _SAMPLE)
     terms = sample.of(whole)
     x = terms.x.reshape(len(terms.x), terms.taps, sample.positions.size)
 
@@ -83,10 +83,12 @@ def narrowed_inputs(expectation: Expectation, actual: Tensor) -> Finding | None:
     # An error no larger than the accumulator's own noise may lie near anything by chance.
     if true <= 2 * accumulator_of(job, expectation.tolerance).roundoff * _rms(absolute_sums(terms)):
         return None
-    narrowings = narrowings_of(job.inputs[0].dtype)
-    distances = {narrow: distance(narrow(terms.weights), narrow(x)) for narrow in narrowings}
+    dtype = job.inputs[0].dtype
+    distances = {n: distance(n(terms.weights), n(x)) for n in narrowings_of(dtype)}
+    for accepted in accepted_narrowings(dtype, expectation.tolerance.input_precision):
+        true = min(true, distances.pop(accepted))
     best = min(distances, key=distances.__getitem__, default=None)
-    if best is None or distances[best] * _CLOSER > true:
+    if best is None or distances[best] * _CLOSER >= true:
         return None
     text = (
         f"On {sample.actual.size:,} sampled elements your output is {distances[best]:.2g} (RMS) "
@@ -116,7 +118,7 @@ def _reproducing(expectation: Expectation, evidence: Evidence) -> Iterator[tuple
             if claim := _rerun(mistake, expectation, evidence):
                 yield mistake, claim
         return
-    sample = _Sample.around(evidence.positions, expectation.terms, evidence.pair.actual)
+    sample = _Sample.around(evidence.positions, expectation.terms, evidence.pair.actual, _TRIAL)
     is_long = expectation.terms.taps * job.out.size > _STEPWISE_LIMIT
     for distance, mistake in _promising(mistakes, expectation, sample)[:_RERUNS]:
         if is_long and mistake.accumulate is not accumulate:
@@ -163,7 +165,7 @@ def _rerun(mistake: Mistake, expectation: Expectation, evidence: Evidence) -> st
         pair = expect(job, inputs, tolerance, mistake=mistake).pair(evidence.pair.actual[box])
         if survey.tally(pair).mismatches:
             return None
-        exact &= not survey.tally(Pair(pair.actual, pair.expected, plain_rule())).mismatches
+        exact &= survey.is_equal(pair)
         squared_error += survey.norms(pair).error
     if exact:
         return "reproduces your output exactly"

@@ -17,9 +17,20 @@ from ..backends import blocks
 from ..ops import Job, products
 from ..ops.declaration import Inputs
 from ..ops.products import Terms
-from ..tensors.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT64, UINT8, Array, DType
+from ..tensors.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT64,
+    UINT8,
+    Array,
+    DType,
+)
 from ..tensors.errors import TensoropError
-from ..tensors.rounding import Rounding, encode, round_to_float, round_to_integer, saturate
+from ..tensors.rounding import Rounding, encode, round_to_integer, saturate
 from ..tensors.tensor import Spec, Tensor
 from .precision import Narrowing, narrowings_of
 
@@ -217,12 +228,20 @@ def wraparound(job: Job) -> Iterator[Mistake]:
     name = f"wrapping to {job.out.dtype} instead of saturating"
     if job.op.terms and job.out.quant:
         yield Mistake("wraparound", name, finish=finish)
-    elif job.op.elementwise and job.out.dtype.is_integer and job.out.dtype.size < 8:
-        from_floats = all(spec.dtype.is_float for spec in job.inputs)
-        if from_floats or (job.out.quant and "policy" not in job.params):
-            yield Mistake("wraparound", name, setup=widened)
+    elif _saturates(job):
+        yield Mistake("wraparound", name, setup=widened)
     if _is_8_bit_product(job):
         yield Mistake("precision", "accumulating in a wrapping int16", accumulate=accumulate)
+
+
+def _saturates(job: Job) -> bool:
+    """Whether results are clamped into a narrow integer type, with no `policy` to choose."""
+    if job.op.terms or not job.inputs or not (job.out.dtype.is_integer and job.out.dtype.size < 8):
+        return False
+    if "policy" in job.params and "to" in job.params:
+        return job.inputs[0].dtype.is_float
+    computes = job.op.elementwise or job.accuracy.ulp > 0
+    return computes and bool(job.out.quant or "to" in job.params)
 
 
 def _is_8_bit_product(job: Job) -> bool:
@@ -250,26 +269,29 @@ def narrow_accumulator(job: Job) -> Iterator[Mistake]:
     def accumulate(dtype: DType, fused: bool, bias_first: bool, terms: Terms, out: Spec) -> Array:
         sums = np.empty(terms.shape)
         for box, weights, x, bias in terms.blocks():
-            total = round_to_float(bias, dtype) if bias_first else np.zeros_like(bias)
+            total = _cut(bias * np.full(x.shape[2], bias_first), dtype)
             for k in _tap_order(terms, job.params.get("layout") == "nhwc"):
                 term = weights[:, :, k, None] * x[:, None, k]
-                total = round_to_float(
-                    total + (term if fused else round_to_float(term, dtype)), dtype
-                )
-            total = np.broadcast_to(
-                total + (0 if bias_first else bias), (*bias.shape[:2], x.shape[2])
-            )
-            sums[box] = total.reshape(sums[box].shape)
+                total = _cut(total + (term if fused else _cut(term, dtype)), dtype)
+            sums[box] = (total + bias * (not bias_first)).reshape(sums[box].shape)
         return sums
 
     out = job.out.dtype
-    types = [t for t in (FLOAT16, BFLOAT16) if t is out or t.fraction_bits < out.fraction_bits > 10]
+    types = [t for t in (FLOAT16, BFLOAT16) if t is out or out in (FLOAT32, FLOAT64)]
     orders = (False, True) if len(job.inputs) > 2 else (False,)
     for dtype, fused, bias_first in product(types if job.op.terms else (), (True, False), orders):
         details = ", with products rounded too" * (not fused) + ", from the bias on" * bias_first
         name = f"accumulating in {dtype}{details}{',' * bool(details)}"
         summed = partial(accumulate, dtype, fused, bias_first)
         yield Mistake("precision", name, f"--accumulator {dtype}", accumulate=summed)
+
+
+def _cut(values: Array, dtype: DType) -> Array:
+    """float16 or bfloat16 as kernels make it, which is far quicker than `round_to_float`."""
+    if dtype is FLOAT16:
+        return values.astype(np.float16)
+    bits = values.astype(np.float32).view(np.uint32)
+    return np.asarray(bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF0000).view(np.float32)
 
 
 def _tap_order(terms: Terms, channels_last: bool) -> Array:

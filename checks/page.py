@@ -101,7 +101,8 @@ def _histogram(tensor: TensorReport) -> str:
     rows = error_rows(tensor)
     most = max(elements for _, elements in rows)
     bars = "".join(
-        f'<tr><td>{label}</td><td>{n:,}</td><td><i style="width:{-(-100 * n // most)}%"></i></td></tr>'
+        f"<tr><td>{label}</td><td>{n:,}</td>"
+        f'<td><i style="width:{-(-100 * n // most)}%"></i></td></tr>'
         for label, n in rows
     )
     return (

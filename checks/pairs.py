@@ -80,17 +80,22 @@ class Block:
 
     @cached_property
     def share(self) -> Array:
-        """The part of its envelope that each finite element uses."""
+        """The part of its envelope that each element uses: NaN where that is not defined."""
         assert self.envelope and self.steps_of
         centre, radius = self.envelope
+        distance = np.abs(self.actual - centre)
         larger = np.maximum(np.abs(centre), np.abs(self.actual))
-        share = np.abs(self.actual - centre) / (radius + ulp(larger, self.steps_of) / 2)
-        return np.where(np.isfinite(larger) & (self.actual != centre), share, 0)
+        share = np.where(distance == 0, 0, distance / (radius + ulp(larger, self.steps_of) / 2))
+        return np.where(np.isfinite(larger), share, np.nan)
 
     @cached_property
     def wrong(self) -> Array:
         """True for each mismatch."""
-        wrong = ~(self.share <= 1) if self.envelope else self._beyond_limit()
+        wrong: Array
+        if self.envelope:
+            wrong = ~(self.share <= 1) & (self.actual != self.expected)
+        else:
+            wrong = self._beyond_limit()
         if self.rule.ulp and wrong.any():
             wrong &= self.ulps > self.rule.ulp
         if self.rule.signed_zeros:
@@ -159,13 +164,25 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def _steps_apart(a: Array, b: Array, dtype: DType) -> Array:
-    # Once the type's subnormals are scaled onto float64's, the bits count its steps.
-    scale = 2.0 ** (FLOAT64.min_exponent - dtype.min_exponent)
-    a_bits, b_bits = ((np.abs(side) * scale).view(np.int64) for side in (a, b))
-    apart = np.abs(a_bits - b_bits).astype(np.float64)
+    """The steps of a float type between float64 values, with part of one counted as one."""
+    a_place, b_place = _place(a, dtype), _place(b, dtype)
+    apart = np.abs(a_place - b_place).view(np.uint64)
     across = np.flatnonzero(np.signbit(a) != np.signbit(b))
-    apart[across] = a_bits[across].astype(np.float64) + b_bits[across]
-    return np.asarray(apart * 2.0 ** (dtype.fraction_bits - FLOAT64.fraction_bits))
+    apart[across] = (a_place[across] + b_place[across]).view(np.uint64)
+    finer = FLOAT64.fraction_bits - dtype.fraction_bits
+    return np.asarray((apart + ((1 << finer) - 1)) >> finer, np.float64)
+
+
+def _place(values: Array, dtype: DType) -> Array:
+    """Once a type's subnormals are scaled onto float64's, the bits count its steps from zero."""
+    scale, sizes = 2.0 ** (FLOAT64.min_exponent - dtype.min_exponent), np.abs(values)
+    scaled = sizes * scale
+    places: Array = scaled.view(np.int64)
+    small = np.flatnonzero((sizes <= 2.0**dtype.min_exponent) & (sizes > 0))
+    if small.size:  # round to odd, so that a value between two steps stays between them
+        rest = sizes[small] - scaled[small] / scale
+        places[small] = places[small] - (rest < 0) | (rest != 0)
+    return places
 
 
 @dataclass(frozen=True)

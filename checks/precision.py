@@ -50,3 +50,9 @@ PRECISIONS = tuple(dict.fromkeys(narrowing.precision for narrowing in NARROWINGS
 def narrowings_of(dtype: DType) -> list[Narrowing]:
     """Those that drop bits of this type."""
     return [n for n in NARROWINGS if n.fraction_bits < dtype.fraction_bits]
+
+
+def accepted_narrowings(dtype: DType, precision: str | None) -> list[Narrowing]:
+    """Those that keep at least the bits of a named precision."""
+    least = next((n.fraction_bits for n in NARROWINGS if n.precision == precision), dtype.bits)
+    return [n for n in narrowings_of(dtype) if n.fraction_bits >= least]

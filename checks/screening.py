@@ -67,7 +67,7 @@ def screen(flat: Pair, row: int) -> Array:
     from ..backends.cpu import open_backend
     from ..ops.kernel.expr import Expr, load, scalar, where
     from ..ops.kernel.launches import Fold, Reduce
-    from ..ops.kernel.numerics import greater, magnitude, widen
+    from ..ops.kernel.numerics import greater, lesser, magnitude, widen
     from ..ops.kernel.views import argument
 
     dtype = flat.actual.dtype
@@ -80,7 +80,7 @@ def screen(flat: Pair, row: int) -> Array:
             return where(actual.equals(expected), scalar(0, FLOAT64), math.inf)
         error = magnitude(actual.to(FLOAT64) - expected.to(FLOAT64))
         relative = magnitude(expected.to(FLOAT64)) * scalar(flat.rule.rtol, FLOAT64)
-        limit = relative + scalar(flat.rule.atol, FLOAT64)
+        limit = lesser(relative + scalar(flat.rule.atol, FLOAT64), FLOAT64.max)
         # A float's error is rounded, so one that equals its limit may truly exceed it.
         cleared = (error < limit) | error.equals(0) if dtype.is_float else error <= limit
         return where(cleared, error, math.inf)

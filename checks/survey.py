@@ -12,6 +12,7 @@ import numpy as np
 from ..tensors.dtypes import Array
 from ..tensors.tensor import Box, boxes
 from .pairs import Block, Pair
+from .tolerance import plain_rule
 
 Result = TypeVar("Result")
 Progress = Callable[[int], None]  # told of each further number of elements done
@@ -137,6 +138,11 @@ def tally(pair: Pair, progress: Progress = no_progress) -> Tally:
         if not total.passes(pair):
             break
     return total
+
+
+def is_equal(pair: Pair) -> bool:
+    """Whether the values are the same, whatever the pair's rule."""
+    return not tally(Pair(pair.actual, pair.expected, plain_rule())).mismatches
 
 
 def norms(pair: Pair) -> Norms:

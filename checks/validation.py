@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -14,11 +15,10 @@ from .comparison import DEFAULT, judge
 from .diagnosis import known_mistakes, narrowed_inputs
 from .expectation import Expectation, expect
 from .mistakes import narrowed
-from .pairs import Pair
-from .precision import NARROWINGS, narrowings_of
+from .precision import Narrowing, accepted_narrowings
 from .reports import TensorReport
-from .survey import tally
-from .tolerance import Tolerance, plain_rule, same_quantization
+from .survey import is_equal, measure
+from .tolerance import Tolerance, same_quantization
 
 
 def validate_job(
@@ -54,28 +54,19 @@ def check(
     if problem := _wrong_type(actual.spec, expectation.job.out):
         rule = str(expectation.pair(actual, own).rule)
         return TensorReport(name, "failed", actual.spec, expectation.job.out, rule, problem)
-    expectation = _nearest_accepted(expectation, actual)
-    report = _check(expectation, actual, own, name, explain)
+    fitted = _nearest_accepted(expectation, actual)
+    pair = fitted.pair(actual, own)
+    mistakes = None if own else partial(known_mistakes, fitted)
+    report = judge(pair, name, explain, known_mistakes=mistakes)
     if explain and report.statistics and not report.findings:
         report.notes += _narrow_accumulator_remarks(expectation, actual)
-    return report
-
-
-def _check(
-    expectation: Expectation, actual: Tensor, own: bool, name: str, explain: bool
-) -> TensorReport:
-    pair = expectation.pair(actual, own)
-    mistakes = None if own else partial(known_mistakes, expectation)
-    report = judge(pair, name, explain, known_mistakes=mistakes)
-    if not (report.passed and pair.envelope):
-        return report
-    if not tally(Pair(actual, pair.expected, plain_rule())).mismatches:
+    if not (report.passed and pair.envelope) or is_equal(pair):
         return report
     if is_float_product(expectation.job) and (finding := narrowed_inputs(expectation, actual)):
         report.status, report.findings = "failed", [finding]
         report.problem = "within the bound, but computed from inputs of lower precision"
-    elif expectation.weakness:
-        report.status, report.problem = "inconclusive", expectation.weakness
+    elif fitted.weakness:
+        report.status, report.problem = "inconclusive", fitted.weakness
         report.notes.append(
             "Give a tolerance (--atol, --rtol or --ulp), or use data whose sums are exact, "
             "such as small integers."
@@ -99,21 +90,20 @@ def _nearest_accepted(expectation: Expectation, actual: Tensor) -> Expectation:
     job, tolerance = expectation.job, expectation.tolerance
     if not (tolerance.input_precision and expectation.bound.envelope and is_float_product(job)):
         return expectation
-    least = next(n.fraction_bits for n in NARROWINGS if n.precision == tolerance.input_precision)
-    accepted = [n for n in narrowings_of(job.inputs[0].dtype) if n.fraction_bits >= least]
-    misses: dict[tuple[int, bool, int], Expectation] = {}
-    for narrowing in (None, *accepted):
-        candidate = expectation
-        if narrowing:
-            candidate = expect(*narrowed(narrowing, job, expectation.inputs), tolerance)
-            rule = candidate.bound.rule
-            rule = replace(rule, text=f"{rule.text}, inputs {narrowing}")
-            candidate = replace(candidate, bound=candidate.bound._replace(rule=rule))
-        report = _check(candidate, actual, False, "", False)
-        if report.passed:
-            return candidate
-        misses[report.mismatches, report.status == "failed", len(misses)] = candidate
-    return misses[min(misses)]
+
+    def fitted(narrowing: Narrowing) -> Expectation:
+        other = expect(*narrowed(narrowing, job, expectation.inputs), tolerance)
+        rule = replace(other.bound.rule, text=f"{other.bound.rule.text}, inputs {narrowing}")
+        return replace(other, bound=other.bound._replace(rule=rule))
+
+    def misfit(candidate: Expectation) -> tuple[int, float]:
+        tally, statistics, _ = measure(candidate.pair(actual))
+        return tally.mismatches, statistics.norms.error
+
+    if actual.shape != job.out.shape:
+        return expectation
+    accepted = accepted_narrowings(job.inputs[0].dtype, tolerance.input_precision)
+    return min(chain([expectation], map(fitted, accepted)), key=misfit)
 
 
 def _narrow_accumulator_remarks(expectation: Expectation, actual: Tensor) -> list[str]:
@@ -121,6 +111,6 @@ def _narrow_accumulator_remarks(expectation: Expectation, actual: Tensor) -> lis
     if job.out.dtype.size != 2 or not expectation.bound.envelope or tolerance.accumulator:
         return []
     narrow = expect(job, expectation.inputs, replace(tolerance, accumulator=job.out.dtype))
-    if not _check(narrow, actual, False, "", False).passed:
+    if not check(narrow, actual, explain=False):
         return []
     return [f"If your kernel sums in {job.out.dtype}, --accumulator {job.out.dtype} accepts this."]

@@ -157,11 +157,9 @@ def precision(rng):
     return cut(cut(x, way) @ cut(w, way), way), x @ w
 
 
-PATTERNS = {
-    plant.__name__.rstrip("_"): plant
-    for plant in (border, tail, slice_, unwritten, permutation, shift, scale, offset)
-    + (wraparound, byte_order, nonfinite, rounding, precision)
-}
+_PLACES = (border, tail, slice_, unwritten, permutation, shift, byte_order)
+_VALUES = (scale, offset, wraparound, nonfinite, rounding, precision)
+PATTERNS = {plant.__name__.rstrip("_"): plant for plant in _PLACES + _VALUES}
 
 
 def noise(rng):
