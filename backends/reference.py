@@ -19,7 +19,7 @@ class ReferenceBackend:
         for box, part, operands in blocks(job, tensors, _BLOCK):
             result = np.asarray(job.op.reference(part, operands))
             assert result.shape == part.out.shape, f"{result.shape} is not {part.out}"
-            np.copyto(out[(*box, ...)], result, casting="equiv")
+            np.copyto(out[box] if box else out, result, casting="equiv")
 
     def describe(self) -> str:
         return f"numpy {np.__version__}"

@@ -114,7 +114,10 @@ class Operator:
                 out.quant.check(out.dtype, out.shape)
         except TensoropError as error:
             raise TensoropError(f"{self.name}: {error}") from None
-        return Job(self, names, tuple(inputs), parsed, out)
+        job = Job(self, names, tuple(inputs), parsed, out)
+        if job.accuracy is ONE_CODE and out.dtype.size > 2:
+            raise TensoropError(f"{self.name}: float32 cannot resolve one code of {out.dtype}")
+        return job
 
     def _check_inputs(self, inputs: Mapping[str, Spec]) -> None:
         for position, (name, spec) in enumerate(inputs.items()):

@@ -48,5 +48,5 @@ def windows(
         widths = [(0, 0)] * (image.ndim - 2) + [(pad[0], pad[2]), (pad[1], pad[3])]
         image = np.pad(image, widths, constant_values=np.array(fill, image.dtype))
     span = [dilation[axis] * (kernel[axis] - 1) + 1 for axis in (0, 1)]
-    view: Array = sliding_window_view(image, span, axis=(-2, -1))  # type: ignore[call-overload]
+    view: Array = sliding_window_view(image, span, axis=(-2, -1))
     return view[..., :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]

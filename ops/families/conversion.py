@@ -107,7 +107,7 @@ def _depth_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
 def _depth_kernel(params: Params, out: View, x: View) -> list[Launch]:
     value = load(x)
     if x.dtype.is_float:
-        rounding = params.rounding if out.dtype.is_integer else "half_even"
+        rounding: Rounding = params.rounding if out.dtype.is_integer else "half_even"
         return [Map(out, convert(value, out.dtype, rounding))]
     # CPUs have no shift for bytes, and floats need room for a left shift.
     value = value.to(UINT32 if x.dtype is UINT32 else INT32)

@@ -47,16 +47,26 @@ def _softmax(logarithm: bool) -> Callable[[Any], Any]:
         value = read(x)
         beta = scalar(params.beta, value.dtype)
 
-        def finish(peak: Expr, total: Expr) -> Expr:
-            logit = (value - peak) * beta
-            return stored(
-                logit - apply("log", total) if logarithm else apply("exp", logit) * (1 / total), out
-            )
+        def logit(peak: Expr) -> Expr:
+            return (value - peak) * beta
 
-        folds = [
-            Fold(greater, -math.inf, lambda: value),  # a NaN that this drops still reaches the sum
-            Fold(add, 0, lambda peak: apply("exp", (value - peak) * beta)),
-        ]
+        def share(peak: Expr, total: Expr) -> Expr:
+            return stored(apply("exp", logit(peak)) * (1 / total), out)
+
+        def log_share(peak: Expr, rest: Expr, peaks: Expr) -> Expr:
+            return stored(logit(peak) - apply("log1p", rest + (peaks - 1)), out)
+
+        folds = [Fold(greater, -math.inf, lambda: value)]  # a NaN that it drops reaches the sum
+        if logarithm:  # the peaks' ones are summed apart, or they would swallow tiny terms
+            folds += [
+                Fold(
+                    add, 0, lambda peak: where(logit(peak).equals(0), 0, apply("exp", logit(peak)))
+                ),
+                Fold(add, 0, lambda peak, _: logit(peak).equals(0).to(value.dtype)),
+            ]
+        else:
+            folds.append(Fold(add, 0, lambda peak: apply("exp", logit(peak))))
+        finish = log_share if logarithm else share
         return [Reduce(out, x.shape, (params.axis % x.rank,), folds, finish)]
 
     reason = "the error of each exponent, of exp, and of a sum of K terms in any order"
@@ -68,7 +78,8 @@ def _softmax(logarithm: bool) -> Callable[[Any], Any]:
 def _log_softmax(x: Tensor, axis: int, beta: float) -> Estimate:
     values = x.real_values()
     logits = (values - values.max(axis, keepdims=True, initial=-np.inf)) * beta
-    result = logits - np.log(np.exp(logits).sum(axis, keepdims=True))
+    rest = np.where(logits == 0, 0, np.exp(logits)).sum(axis, keepdims=True)
+    result = logits - np.log1p(rest + ((logits == 0).sum(axis, keepdims=True) - 1))
 
     def radius(roundoff: float) -> Array:
         size = np.nan_to_num(np.abs(result), posinf=0)

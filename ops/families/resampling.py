@@ -58,7 +58,7 @@ def _coordinates(params: Params, old: Shape, new: Shape) -> dict[int, Array]:
         if mode == "asymmetric":
             places = places * size / length
         elif mode == "align_corners":
-            places = places * (size - 1) / (length - 1 if new[axis] > 1 else 1)
+            places = places * (size - 1) / max(new[axis] - 1, 1)
         elif mode == "pytorch_half_pixel" and new[axis] == 1:
             places = places * 0.0
         else:

@@ -121,7 +121,7 @@ def _padded_indices(mode: str, places: Array, size: int) -> Array:
         return np.clip(places, 0, size - 1)
     if mode == "wrap":
         return places % size
-    return size - 1 - np.abs(places % (2 * size - 2) - (size - 1))
+    return np.asarray(size - 1 - np.abs(places % (2 * size - 2) - (size - 1)))
 
 
 def _pad_kernel(params: Params, out: View, x: View) -> list[Launch]:

@@ -1,0 +1,227 @@
+"""Results that the documentation defines, and refusals, worked out by hand."""
+
+import hashlib
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import tensorop
+from tensorop import TensoropError
+
+NAN, INF = np.nan, np.inf
+
+
+def run(op, *inputs, **params):
+    return np.asarray(tensorop.run(op, *inputs, **params))
+
+
+def pixels(values, dtype):
+    """One pixel with a channel for each value, as an image or as one filter."""
+    return np.array(values, dtype).reshape(1, -1, 1, 1)
+
+
+def test_min_propagates_nan_and_orders_zeros(backend):
+    a, b = np.float32([NAN, 1, 0.0, -0.0]), np.float32([1, NAN, -0.0, 0.0])
+    result = run("min", a, b, backend=backend)
+    assert np.isnan(result[:2]).all()
+    assert np.signbit(result[2:]).all()
+    assert np.isnan(run("min", a[:1], b, backend=backend)).all()
+
+
+@pytest.mark.parametrize(("rounding", "quotient"), [("toward_zero", -3), ("floor", -4)])
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_integer_division_is_defined_everywhere(backend, dtype, rounding, quotient):
+    low = np.iinfo(dtype).min
+    a, b = np.array([-7, 7, low, low], dtype), np.array([2, 0, -1, 0], dtype)
+    assert run("div", a, b, rounding=rounding, backend=backend).tolist() == [quotient, 0, low, 0]
+
+
+def test_quantized_min_on_all_pairs(backend):
+    a, b = np.arange(256)[:, None], np.arange(256)
+    quant = {"a": "5/255,20", "b": "2/255,10", "out": "1/255,5"}
+    result = run("min", np.uint8(a), np.uint8(b), quant=quant, backend=backend)
+    np.testing.assert_array_equal(
+        result, np.clip(np.minimum(5 * (a - 20), 2 * (b - 10)) + 5, 0, 255)
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64, np.uint64])
+@pytest.mark.parametrize("op", ["add", "sub", "mul"])
+def test_saturating_arithmetic(op, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    edges = np.array([low, low + 1, max(low, -1), 0, 1, 2, high // 2 + 1, high], dtype)
+    exact = {"add": np.add, "sub": np.subtract, "mul": np.multiply}[op].outer(
+        *[edges.astype(object)] * 2
+    )
+    assert (
+        run(op, edges[:, None], edges, policy="saturate").tolist() == exact.clip(low, high).tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("scheme", "expected"),
+    [
+        ("double", [1, 2, -1, -2, 3]),
+        ("double_up", [1, 2, 0, -1, 3]),
+        ("single", [0, 1, 0, -1, 3]),
+        ("float", [0, 1, 0, -2, 2]),
+    ],
+)
+def test_requantization_schemes(backend, scheme, expected):
+    x = np.uint8([11, 15, 8, 4, 20]).reshape(1, 1, 5)
+    quant = {"x": "1,10", "weights": "1", "out": "4,100"}
+    result = run("conv2d", x, pixels([1], "i1"), quant=quant, rounding=scheme, backend=backend)
+    assert (result.ravel().astype(int) - 100).tolist() == expected
+
+
+def test_one_rounding_or_two(backend):
+    options = {"multiplier": 1583594044, "shift": 40, "to": "int32", "backend": backend}
+    assert run("rescale", np.int32([7984]), rounding="single", **options) == 11
+    assert run("rescale", np.int32([7984]), rounding="double", **options) == 12
+
+
+def test_quantized_padding_is_the_zero_point(backend):
+    weights = np.ones((1, 1, 3, 3), np.uint8)
+    options = {"pad": 1, "to": "int32", "quant": {"x": "1,5"}, "backend": backend}
+    assert run("conv2d", pixels([5], "u1"), weights, **options) == 0
+
+
+def test_the_int32_accumulator_wraps(backend):
+    one = pixels([1], "u1")
+    assert run("conv2d", one, one, np.int32([2**31 - 1]), to="int32", backend=backend) == -(2**31)
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_fixed_point_saturates_in_channel_order(backend, layout):
+    # Channel 0 climbs to the limit and loses 15,620 there; channel 1 then falls to -15,620.
+    x = np.full((1, 2, 1, 3), 127, np.int8)
+    weights = np.int8([[127] * 3, [-127] * 3]).reshape(1, 2, 1, 3)
+    if layout == "nhwc":
+        x, weights = np.moveaxis(x, 1, 3), np.moveaxis(weights, 1, 3)
+    quant = {"x": "q0", "weights": "q0"}
+    assert run("conv2d", x, weights, layout=layout, quant=quant, backend=backend) == -128
+
+
+@pytest.mark.parametrize(
+    ("terms", "total"),
+    [
+        ([1e8, 1, -1e8], 1),
+        ([1e30, 1, -1e30], 1),
+        ([1, 2**-24, 2**-80], 1 + 2**-23),  # float64 would land on the tie and round down
+        ([1 + 2**-23, 2**-24, -(2**-80)], 1 + 2**-23),
+        ([1, 2**-24], 1),
+    ],
+)
+def test_the_reference_sum_is_correctly_rounded(terms, total):
+    x = pixels(terms, "f4")
+    assert run("conv2d", x, np.ones_like(x), backend="reference") == total
+    assert run("reduce_sum", x, backend="reference") == total
+
+
+def test_the_reference_product_is_nearest_the_exact_one():
+    rng = np.random.default_rng(0)
+    a, b = (np.float32(rng.normal(size=(9, 9)) * 10.0 ** rng.integers(-9, 9, (9, 9))) for _ in "ab")
+    exact = np.vectorize(lambda x: Fraction(float(x)))
+    result, truth = run("matmul", a, b, backend="reference"), exact(a) @ exact(b)
+    for toward in (INF, -INF):
+        neighbour = np.nextafter(result, np.float32(toward))
+        assert (abs(exact(result) - truth) <= abs(exact(neighbour) - truth)).all()
+
+
+def test_kernels_are_numerically_sound(backend):
+    large = np.float32([1e30, 1e30, -INF, 0])
+    assert run("softmax", large, backend=backend).tolist() == [0.5, 0.5, 0, 0]
+    assert run("softplus", np.float32([100, 1e30]), backend=backend).tolist() == [
+        100,
+        np.float32(1e30),
+    ]
+    np.testing.assert_allclose(
+        run("sigmoid", np.float32([-80]), backend=backend), np.exp(-80), 1e-6
+    )
+    around_a_large_mean = np.float32(1e7 + np.arange(1000) % 2 * 2)
+    result = run("layer_norm", around_a_large_mean, epsilon=0, backend=backend)
+    np.testing.assert_allclose(result, np.arange(1000) % 2 * 2 - 1, 1e-6)
+
+
+@pytest.mark.parametrize("op", ["min", "div"])
+def test_in_place_and_overlapping_outputs(backend, op):
+    memory, b = np.arange(1, 202, dtype=np.float32), np.full(200, 50, np.float32)
+    for out in (memory[:200], memory[1:], memory[199::-1]):
+        expected = run(op, memory[:200].copy(), b)
+        tensorop.run(op, memory[:200], b, out=out, backend=backend)
+        np.testing.assert_array_equal(out, expected)
+
+
+def test_random_is_the_raw_stream_of_pcg64():
+    words = np.random.PCG64(7).random_raw(70_000)
+    np.testing.assert_array_equal(run("random", shape=70_000, dtype="uint64", seed=7), words)
+    dice = run("random", shape=70_000, dtype="int8", range="-3,2", seed=7)
+    np.testing.assert_array_equal(dice, (words % 6).astype(np.int8) - 3)
+
+
+def test_random_bytes_never_change():
+    x = run("random", shape="1,3,35,35", dtype="float16", seed=7)
+    assert hashlib.sha256(x.tobytes()).hexdigest()[:16] == "e290b6e510c781f1"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float64"])
+def test_random_stays_inside_a_range_that_the_type_cannot_name(dtype):
+    x = run("random", shape=5000, dtype=dtype, range=(0.1, 0.3)).astype(np.float64)
+    assert 0.1 <= x.min() < 0.11
+    assert 0.28 < x.max() <= 0.3
+
+
+IMAGE, FILTER = np.zeros((1, 4, 5, 5), "f4"), np.zeros((2, 4, 3, 3), "f4")
+CODES = np.uint8(IMAGE), np.uint8(FILTER)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "params", "message"),
+    [
+        ("conv", [], {}, "did you mean 'conv2d'"),
+        ("conv2d", [IMAGE], {}, "takes x, weights, bias"),
+        ("conv2d", [IMAGE, FILTER], {"strides": 2}, "did you mean 'stride'"),
+        ("conv2d", [IMAGE, FILTER], {"stride": 0}, "at least 1"),
+        ("conv2d", [IMAGE, FILTER], {"stride": 1.5}, "not an integer"),
+        ("conv2d", [IMAGE, FILTER], {"pad": (1, 1, 1)}, "one, two"),
+        ("conv2d", [IMAGE, FILTER], {"dilation": 3}, "does not fit"),
+        ("conv2d", [IMAGE, FILTER], {"groups": 2}, "x has 4 channels"),
+        ("conv2d", [IMAGE, np.float16(FILTER)], {}, "types differ"),
+        ("conv2d", [IMAGE, FILTER, np.zeros(3, "f4")], {}, "bias must have shape"),
+        ("conv2d", CODES, {"quant": {"x": "1", "weights": "1"}}, "need a scale"),
+        (
+            "conv2d",
+            np.int8(IMAGE)[None][[0, 0]],
+            {"quant": {"x": "q2", "weights": "q3"}},
+            "one fractional",
+        ),
+        ("conv_transpose2d", [IMAGE, np.full((4, 1, 1, 1), INF, "f4")], {}, "finite"),
+        ("min", [IMAGE, FILTER], {}, "do not broadcast"),
+        ("min", [CODES[0]] * 2, {"quant": {"a": "1"}}, "every operand is quantized"),
+        ("min", [CODES[0]] * 2, {"quant": {"a": "1", "b": "2"}}, "out needs its own"),
+        ("min", [IMAGE] * 2, {"quant": {"out": "1"}}, "cannot take the quantization"),
+        ("div", [IMAGE] * 2, {"rounding": "floor"}, "floats divide by IEEE"),
+        ("div", [CODES[0]] * 2, {"rounding": "half_up"}, "toward_zero or floor"),
+        ("tile", [IMAGE], {"multiples": (1, 0)}, "at least 1"),
+        ("tile", [IMAGE], {"multiples": (2**30, 2**30)}, "beyond the limit"),
+        ("depth_convert", [IMAGE], {"to": "F32"}, "already"),
+        ("depth_convert", [IMAGE], {"to": "u8", "shift": 1}, "integer inputs"),
+        ("depth_convert", [CODES[0]], {"to": "S16", "shift": 8}, "0 to 7"),
+        ("depth_convert", [CODES[0]], {"to": "bf16"}, "use cast"),
+        ("exp", [CODES[0]], {}, "must be quantized"),
+        ("softmax", [IMAGE], {"axis": 4}, "out of range"),
+        ("reduce_sum", [IMAGE], {"axes": (1, -3)}, "twice"),
+        ("argmax", [IMAGE[:0]], {}, "no elements"),
+        ("transpose", [IMAGE], {"perm": (1, 0)}, "each of the 4 axes"),
+        ("reshape", [IMAGE], {"shape": (3, -1)}, "cannot become"),
+        ("concat", [IMAGE, FILTER], {"axis": 0}, "differ outside axis"),
+        ("gather", [IMAGE, np.int32([0, 5])], {"axis": 2}, "index 5 is outside"),
+        ("gather", [IMAGE, np.uint64([2**64 - 1])], {}, "is outside"),
+        ("pad", [CODES[0]], {"pads": [1] * 8, "constant_value": 256}, "is no uint8"),
+        ("random", [], {"shape": 3, "dtype": "uint8", "range": (0, 256)}, "within 0 to 255"),
+    ],
+)
+def test_refusals_name_their_cause(op, inputs, params, message):
+    with pytest.raises(TensoropError, match=message):
+        tensorop.run(op, *inputs, backend="numba", **params)

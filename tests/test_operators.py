@@ -1,0 +1,142 @@
+"""Both fast backends against the reference, for every operator, over drawn shapes and values.
+
+Compiling takes most of the time, so each operator beyond the core five is tried on a few types of
+each sort. TENSOROP_TEST_ALL_TYPES=1 tries every type that each operator declares.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from jobs import Kind, jobs
+
+from tensorop import Tensor
+from tensorop.backends import execute, open_backend
+from tensorop.checks.validation import validate_job
+from tensorop.ops import OPERATORS
+from tensorop.ops.elementwise import REALS
+from tensorop.tensors import dtypes as t
+
+ALL_TYPES = bool(os.environ.get("TENSOROP_TEST_ALL_TYPES"))
+ROUNDINGS = ("half_even", "half_away", "half_up", "toward_zero", "floor")
+SAMPLED = {Kind(t.FLOAT32), Kind(t.INT8), Kind(t.UINT8, "affine"), Kind(t.BOOL)}
+# One operator of each sort, and the core ones, get the other types too.
+THOROUGH = {"conv2d", "min", "div", "mul", "tile", "exp", "softmax", "reduce_mean", "max_pool2d"}
+
+
+def kinds(op):
+    if op.terms:
+        coded = [(t.UINT8, "affine"), (t.INT8, "affine"), (t.INT8, "fixed"), (t.INT16, "fixed")]
+        return [Kind(dtype) for dtype in t.FLOATS] + [Kind(*kind) for kind in coded]
+    types = t.ALL if op.name == "where" else op.types
+    needs_scale = op.types is REALS or op.name.endswith(("quantize", "softmax"))
+    plain = [Kind(dtype) for dtype in types if dtype.is_float or not needs_scale]
+    coded = [dtype for dtype in (t.UINT8, t.INT8, t.INT16, t.INT32) if dtype in types]
+    coded = coded[:3] if op.quantized_accuracy.ulp else coded
+    return plain + [Kind(dtype, "affine") for dtype in coded if op.quantized]
+
+
+def variants(op, kind):
+    """The values of the parameters that choose among kernels."""
+    plain_integer = kind.dtype.is_integer and kind.coding == "plain"
+    if op.name == "div" and plain_integer:
+        return [{"rounding": "toward_zero"}, {"rounding": "floor"}]
+    if op.name in ("div", "quantize") and kind in (Kind(t.UINT8, "affine"), Kind(t.FLOAT32)):
+        roundings = [{"rounding": rounding} for rounding in ROUNDINGS]
+        return [{}] if op.name == "div" and kind.dtype.is_float else roundings
+    if op.name == "conv2d" and kind == Kind(t.UINT8, "affine"):
+        return [{"rounding": scheme} for scheme in op.parameters["rounding"].choices] + [
+            {"to": t.INT32}
+        ]
+    if op.name == "rescale":
+        return [{"rounding": "single", "to": t.INT32}, {"rounding": "double"}]
+    if op.name == "resize":
+        return [{}] + [{"mode": "linear"}] * (kind.dtype in REALS and not plain_integer)
+    if "select_last_index" in op.parameters:
+        return [{"select_last_index": op.name == "argmin"}]
+    for name in ("direction", "approximate", "mode", *["policy"] * plain_integer):
+        if name in op.parameters:
+            return [{name: choice} for choice in op.parameters[name].choices]
+    return [{}]
+
+
+def cases():
+    for name, op in OPERATORS.items():
+        if op.kernel and name not in ("cast", "depth_convert"):
+            for kind in kinds(op):
+                if ALL_TYPES or kind in SAMPLED or name in THOROUGH:
+                    for params in variants(op, kind):
+                        label = "-".join(map(str, (name, kind, *params.values())))
+                        yield pytest.param(name, kind, params, id=label)
+
+
+def hold_to_reference(backend, strategy, examples=1):
+    @settings(max_examples=settings().max_examples * examples)
+    @given(strategy)
+    def check(drawn):
+        report = validate_job(*drawn, backend=open_backend(backend), explain=False)
+        # Inconclusive means that all is within a bound that zeros would also meet.
+        assert report.status != "failed", str(report)
+
+    check()
+
+
+@pytest.mark.parametrize(("name", "kind", "params"), list(cases()))
+def test_backend_agrees_with_the_reference(fast_backend, name, kind, params):
+    hold_to_reference(fast_backend, jobs(name, kind, **params), 3 if OPERATORS[name].terms else 1)
+
+
+@pytest.mark.parametrize("name", [name for name, op in OPERATORS.items() if op.terms])
+def test_sums_of_small_integers_are_exact(fast_backend, name):
+    @given(jobs(name, Kind(t.FLOAT32)))
+    def check(drawn):
+        job, inputs = drawn
+        whole = [Tensor(np.asarray(np.rint(x.data)), x.dtype) for x in inputs]
+        actual, expected = (
+            execute(job, whole, open_backend(b)) for b in (fast_backend, "reference")
+        )
+        np.testing.assert_array_equal(actual.data, expected.data)
+
+    check()
+
+
+DEPTH_TYPES = [dtype for dtype in OPERATORS["depth_convert"].types if dtype is not t.BFLOAT16]
+DEPTH_PAIRS = [(a, b) for a in DEPTH_TYPES for b in DEPTH_TYPES if a is not b]
+DEPTH_PAIRS += [(t.FLOAT32, t.BFLOAT16), (t.BFLOAT16, t.FLOAT32)]
+
+
+@pytest.mark.parametrize(("source", "to"), DEPTH_PAIRS, ids=str)
+def test_depth_convert(fast_backend, source, to):
+    assert len(DEPTH_PAIRS) == 58
+    for policy in ("saturate", "wrap"):
+        hold_to_reference(fast_backend, jobs("depth_convert", Kind(source), to=to, policy=policy))
+
+
+def casts():
+    """Each type as a source and as a target, and every rounding on the pairs that are hard."""
+    hard = [
+        (t.FLOAT32, t.INT64),
+        (t.FLOAT32, t.BFLOAT16),
+        (t.FLOAT64, t.FLOAT16),
+        (t.INT64, t.FLOAT64),
+        (t.INT64, t.BFLOAT16),
+    ]
+    every = [(a, b) for a in t.ALL for b in t.ALL]
+    for position, (source, to) in enumerate(every):
+        if ALL_TYPES or (source, to) in hard:
+            yield from ((source, to, rounding) for rounding in ROUNDINGS)
+        elif position % 7 == 0:
+            yield source, to, "half_even"
+
+
+@pytest.mark.parametrize(("source", "to", "rounding"), list(casts()), ids=str)
+def test_cast(fast_backend, source, to, rounding):
+    for policy in ("saturate", "wrap"):
+        strategy = jobs("cast", Kind(source), to=to, rounding=rounding, policy=policy)
+        hold_to_reference(fast_backend, strategy)
+
+
+def test_every_operator_with_a_kernel_is_tested():
+    tested = {case.values[0] for case in cases()} | {"cast", "depth_convert", "random"}
+    assert tested == set(OPERATORS)
