@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+VECTOR_BYTES = 16  # the widest load of a work-item
+
 
 @dataclass(frozen=True)
 class Device:
     name: str
     group: int  # work-items in a group: a power of two
+    wide_group: int  # the most that every kernel can have
     units: int  # compute units
     local_bytes: int
+    parameter_bytes: int
     largest_buffer: int
     memory: int
     float64: bool
@@ -22,3 +26,8 @@ class Device:
     large: int = 1 << 17
     # From here on, positions take 64 bits. The margin keeps the sum of two within 32.
     far: int = 1 << 30
+
+    @property
+    def full(self) -> int:
+        """The work-items that keep a GPU busy."""
+        return 8 * self.units * self.group

@@ -120,19 +120,21 @@ def _check_linker(handle: Any) -> None:
 def query(handle: Any) -> Device:
     cl = opencl()
     extensions = handle.extensions.split()
-    group = min(256, handle.max_work_group_size, handle.max_work_item_sizes[0])
+    most = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
+    group, nvidia = 1 << min(256, most).bit_length() - 1, handle.platform.name == "NVIDIA CUDA"
     rounding = cl.device_fp_config
     return Device(
         name=_name(handle),
-        group=1 << group.bit_length() - 1,
+        group=group,
+        wide_group=most if nvidia else group,  # its compiler keeps to the registers that leaves
         units=handle.max_compute_units,
         local_bytes=handle.local_mem_size,
+        parameter_bytes=handle.max_parameter_size,
         largest_buffer=handle.max_mem_alloc_size,
         memory=handle.global_mem_size,
         float64="cl_khr_fp64" in extensions,
         subnormals=bool(handle.single_fp_config & rounding.DENORM),
         exact_division=bool(handle.single_fp_config & rounding.CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        matrix_units=handle.platform.name == "NVIDIA CUDA"
-        and handle.compute_capability_major_nv >= 8,
+        matrix_units=nvidia and handle.compute_capability_major_nv >= 8,
         gpu=bool(handle.type & cl.device_type.GPU),
     )

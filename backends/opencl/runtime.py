@@ -1,8 +1,12 @@
 """Running dispatches on a device: its programs, its memory and the transfers."""
 
 import threading
-from collections.abc import Sequence
-from functools import lru_cache
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from statistics import median
+from time import perf_counter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -17,6 +21,7 @@ from .device import Device
 from .drivers import find_device, opencl, query
 from .plans import plan
 from .source import Dispatch
+from .transfers import Transfers
 
 # Buffers are reused, so an element that a kernel missed could hold an earlier, right answer. A
 # small output therefore starts as the caller's array, and a large one as NaNs and odd integers.
@@ -26,20 +31,19 @@ _SPARE_BUFFERS = 64
 
 
 class Timing(NamedTuple):
-    """Seconds by the device's own clock."""
-
     kernels: float
     transfers: float
 
 
 class OpenCLBackend:
-    def __init__(self, handle: Any, device: Device) -> None:
+    def __init__(self, handle: Any, device: Device, threads: int | None = None) -> None:
         cl = opencl()
         self.device = device
         self.programs: dict[str, Any] = {}
         self._context = cl.Context([handle])
         profiled = cl.command_queue_properties.PROFILING_ENABLE
         self._queue = cl.CommandQueue(self._context, properties=profiled)
+        self._transfers = Transfers(self._queue, device.gpu, threads)
         self._lock = threading.Lock()
         self._plans: WeakKeyDictionary[Job, list[Dispatch]] = WeakKeyDictionary()
         self._spare: list[Any] = []  # oldest first
@@ -49,53 +53,73 @@ class OpenCLBackend:
         return self.device.name
 
     def run(self, job: Job, inputs: Sequence[Array], out: Array) -> None:
-        self.run_timed(job, inputs, out)
+        self.measure(job, inputs, out, rounds=1)
 
-    def run_timed(self, job: Job, inputs: Sequence[Array], out: Array) -> Timing:
+    def measure(self, job: Job, inputs: Sequence[Array], out: Array, rounds: int) -> Timing:
+        """Run a job, its kernels `rounds` times. Each round after the first finds cold caches."""
         if job not in self._plans:
             self._plans[job] = plan(self.device, job.launches())
-        return self._execute(self._plans[job], [*inputs, out], out.nbytes > _SMALL_OUTPUT)
+        return self._execute(self._plans[job], [*inputs, out], out.nbytes > _SMALL_OUTPUT, rounds)
 
     def run_launches(self, launches: Sequence[Launch], arrays: Sequence[Array]) -> None:
         """Run a kernel description over dense arrays, one for each slot."""
-        self._execute(plan(self.device, launches), arrays, poison=False)
+        self._execute(plan(self.device, launches), arrays, poison=False, rounds=1)
 
-    def _execute(self, dispatches: list[Dispatch], arrays: Sequence[Array], poison: bool) -> Timing:
+    def _execute(
+        self, dispatches: Sequence[Dispatch], arrays: Sequence[Array], poison: bool, rounds: int
+    ) -> Timing:
+        used = {a for dispatch in dispatches for a in dispatch.arguments if isinstance(a, Buffer)}
+        written = {dispatch.arguments[0] for dispatch in dispatches}
+        hosts = {b: arrays[b.slot] for b in used if b.slot is not None and b.nbytes}
+        with self._memory(used) as memory:
+            start = perf_counter()
+            for buffer, array in hosts.items():
+                if poison and buffer in written:
+                    self._poison(memory[buffer])
+                else:
+                    self._transfers.upload(memory[buffer], array)
+            uploaded = perf_counter()
+            calls = [[self._enqueue(dispatch, memory) for dispatch in dispatches]]
+            for _ in range(rounds - 1):
+                for _ in dispatches:  # long enough for all that follows to be queued in time
+                    self._poison(self._evictor)
+                calls.append([self._enqueue(dispatch, memory) for dispatch in dispatches])
+            self._queue.finish()
+            computed = perf_counter()
+            for buffer in hosts.keys() & written:
+                self._transfers.download(hosts[buffer], memory[buffer])
+            transfers = uploaded - start + perf_counter() - computed
+            return Timing(median(map(_seconds, calls[1:] or calls)), transfers)
+
+    @contextmanager
+    def _memory(self, used: set[Buffer]) -> Iterator[dict[Buffer, Any]]:
+        """The device to one thread alone, and memory on it for these buffers."""
         cl = opencl()  # ahead of the lock, which a fork may have copied while it was held
-        used = {a: None for d in dispatches for a in d.arguments if isinstance(a, Buffer)}
         self._check_sizes([buffer.nbytes for buffer in used])
         with self._lock:
             try:
-                return self._enqueue(dispatches, list(used), arrays, poison)
+                owned = [buffer for buffer in used if buffer.data is None]
+                blocks = self._allocate([buffer.nbytes for buffer in owned])
+                shared = {b: self._constant(b.data.tobytes()) for b in used if b.data is not None}
+                yield shared | dict(zip(owned, blocks, strict=True))
+                self._spare = [*self._spare, *blocks][-_SPARE_BUFFERS:]
             except cl.Error as error:
                 self._spare.clear()
                 raise Unsupported(f"{self.device.name} failed: {error}") from None
 
-    def _enqueue(
-        self, dispatches: list[Dispatch], used: list[Buffer], arrays: Sequence[Array], poison: bool
-    ) -> Timing:
-        cl, queue = opencl(), self._queue
-        kernels = [self._kernel(dispatch.source) for dispatch in dispatches]
-        owned = [buffer for buffer in used if buffer.data is None]
-        memory = dict(zip(owned, self._allocate([b.nbytes for b in owned]), strict=True))
-        hosts = {b: arrays[b.slot] for b in owned if b.slot is not None and b.nbytes}
-        written = {dispatch.arguments[0] for dispatch in dispatches}
-        transfers, calls = [], []
-        for buffer, array in hosts.items():
-            if poison and buffer in written:
-                cl.enqueue_fill_buffer(queue, memory[buffer], _POISON, 0, memory[buffer].size)
-            else:
-                transfers.append(cl.enqueue_copy(queue, memory[buffer], array))
-        memory |= {b: self._constant(b.data.tobytes()) for b in used if b.data is not None}
-        for kernel, (_, _, arguments, groups, group) in zip(kernels, dispatches, strict=True):
-            kernel.set_args(*(memory[a] if isinstance(a, Buffer) else a for a in arguments))
-            calls.append(cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,)))
-        for buffer, array in hosts.items():
-            if buffer in written:
-                transfers.append(cl.enqueue_copy(queue, array, memory[buffer]))
-        queue.finish()
-        self._spare = [*self._spare, *(memory[buffer] for buffer in owned)][-_SPARE_BUFFERS:]
-        return Timing(_seconds(calls), _seconds(transfers))
+    def _enqueue(self, dispatch: Dispatch, memory: dict[Buffer, Any]) -> Any:
+        kernel, group = self._kernel(dispatch.source), dispatch.group
+        kernel.set_args(*(memory[a] if isinstance(a, Buffer) else a for a in dispatch.arguments))
+        items = dispatch.groups * group
+        return opencl().enqueue_nd_range_kernel(self._queue, kernel, (items,), (group,))
+
+    def _poison(self, block: Any) -> None:
+        opencl().enqueue_fill_buffer(self._queue, block, _POISON, 0, block.size)
+
+    @cached_property
+    def _evictor(self) -> Any:
+        """Memory whose filling pushes all else out of the caches."""
+        return self._allocate([min(1 << 28, self.device.largest_buffer // 4)])[0]
 
     def _check_sizes(self, sizes: Sequence[int]) -> None:
         device = self.device
@@ -110,7 +134,8 @@ class OpenCLBackend:
         if source not in self.programs:
             cl = opencl()
             exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.device.exact_division
-            program = cl.Program(self._context, source).build(["-cl-std=CL1.2", "-w", *exact])
+            with warnings.catch_warnings(action="ignore"):  # NVIDIA's log is never empty
+                program = cl.Program(self._context, source).build(["-cl-std=CL1.2", *exact, "-w"])
             self.programs[source] = cl.Kernel(program, "run")
         return self.programs[source]
 
@@ -135,7 +160,8 @@ class OpenCLBackend:
 
 
 def _seconds(events: Sequence[Any]) -> float:
-    return float(sum(event.profile.end - event.profile.start for event in events)) / 1e9
+    """From the start of the first kernel to the end of the last, by the device's clock."""
+    return float(events[-1].profile.end - events[0].profile.start) / 1e9 if events else 0.0
 
 
 _opening = threading.Lock()
@@ -145,4 +171,4 @@ def open_backend(device: str | None, threads: int | None) -> OpenCLBackend:
     opencl()
     with _opening:  # drivers start up badly from two threads at once
         handle = find_device(device)
-        return OpenCLBackend(handle, query(handle))
+        return OpenCLBackend(handle, query(handle), threads)

@@ -1,6 +1,6 @@
 """A kernel's source: a hand-written template, and ahead of it the launch's formulas as C."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -9,13 +9,18 @@ import numpy as np
 
 from ...ops.kernel.expr import Expr, Formula, Instruction, trace
 from ...ops.kernel.views import Buffer, View, constant
-from ...tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, DType
+from ...tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from ...tensors.errors import Unsupported
+from ...tensors.tensor import MAX_RANK
 from ..spelling import spelling
 from .device import Device
 from .walks import OUT, Walk
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_READS = ("load", "take", "scalar")
+_ANY_RANK = 2 * MAX_RANK  # tile splits every axis in two
+
+Argument = Buffer | bytes
 
 
 class Dispatch(NamedTuple):
@@ -23,7 +28,7 @@ class Dispatch(NamedTuple):
 
     template: str
     source: str
-    arguments: Sequence[Buffer | np.generic]
+    arguments: Sequence[Argument]
     groups: int
     group: int
 
@@ -66,6 +71,8 @@ def _spell(formula: Formula, step: Instruction) -> str:
             return f"as_{c_type(dtype)}({names[0]})"
         case "convert" if FLOAT16 in (operand, dtype):
             return f"{'to' if dtype is FLOAT16 else 'from'}_half({names[0]})"
+        case "convert" if dtype is FLOAT32 and operand.size < 4:
+            return f"from_small({names[0]})"
         case "convert":
             return names[0]
         case "div" | "sqrt" if dtype is FLOAT32:
@@ -99,30 +106,40 @@ def _function(name: str, formula: Formula, variables: tuple[tuple[str, DType], .
 
 
 class Kernel:
-    """Gathers a kernel's formulas and the views that they read, all laid over one shape."""
+    """Gathers what a template needs: formulas, the views that they read, and numbers.
 
-    def __init__(self, device: Device, out: View) -> None:
+    All views are laid over the shape of `out`. The last template has the kernel itself.
+    """
+
+    def __init__(self, device: Device, out: View, *templates: str) -> None:
         self.device = device
         self.views = [out]
+        self._templates = templates
+        self._macros: dict[str, Any] = {"WIDTH": 1}
+        self._numbers: dict[str, int] = {}
         self._functions: list[str] = []
         self._steps: list[Instruction] = []
+
+    def define(self, **macros: Any) -> None:
+        """Values that are compiled in: another one makes another program."""
+        self._macros |= macros
+
+    def supply(self, **numbers: int) -> None:
+        """Positions that are passed when the kernel runs."""
+        self._numbers |= numbers
 
     def track(self, view: View) -> int:
         if view not in self.views:
             self.views.append(view)
         return OUT + self.views.index(view)
 
-    def formula(
-        self, name: str, expr: Expr, lay: Callable[[View], View] | None = None, *variables: Expr
-    ) -> None:
-        """Define `name(item, *variables)`. Its views are broadcast, or laid out by `lay`."""
+    def formula(self, name: str, expr: Expr, *variables: Expr, broadcast: bool = True) -> None:
+        """Define `name(item, *variables)`."""
         views: list[View] = []
-        traced = trace(expr, views)
-        tracks = [self.track(lay(v) if lay else v.broadcast(self.views[0].shape)) for v in views]
+        traced, shape = trace(expr, views), self.views[0].shape
+        tracks = [self.track(view.broadcast(shape) if broadcast else view) for view in views]
         formula = tuple(
-            step._replace(payload=tracks[step.payload])
-            if step.op in ("load", "take", "scalar")
-            else step
+            step._replace(payload=tracks[step.payload]) if step.op in _READS else step
             for step in traced
         )
         self._steps += formula
@@ -130,81 +147,80 @@ class Kernel:
         self._functions.append(_function(name, formula, signature))
 
     def dispatch(
-        self,
-        templates: Sequence[str],
-        items: int,
-        walks: Mapping[str, Walk],
-        defines: Mapping[str, Any],
-        numbers: Mapping[str, int] | None = None,
-        group: int | None = None,
+        self, items: int, walks: Mapping[str, Walk], group: int | None = None, rank: int = 1
     ) -> Dispatch:
-        """`defines` are compiled in. `numbers` and `walks` are passed, and the first walk starts
-        at the views' offsets."""
+        """The first walk starts at the views' offsets. Each has room for `rank` axes or more."""
         self._check_types()
-        numbers, group = numbers or {}, group or self.device.group
         reach = max(
             items,
             *(view.buffer.nbytes // view.dtype.size for view in self.views),
             *(walk.reach for walk in walks.values()),
-            *map(abs, numbers.values()),
+            *map(abs, self._numbers.values()),
         )
-        index = UINT64 if reach >= self.device.far else UINT32
-        views, arguments = self._parameters()
-        origin = (0,) * OUT + tuple(view.offset for view in self.views)
-        for walk in walks.values():
-            arguments.append(constant(walk.table(origin, index.bits)).buffer)
+        position, group = INT64 if reach >= self.device.far else INT32, group or self.device.group
+        parameters = self._view_parameters()
+        self.define(GROUP=group, POSITION=c_type(position), VIEWS=", ".join(parameters))
+        for name, number in self._numbers.items():
+            parameters[f"position {name}"] = np.array(number, position.storage).tobytes()
+        parameters |= self._walk_parameters(walks, rank, position, len(parameters))
+        self.define(PARAMETERS=", ".join(parameters))
+        arguments = list(parameters.values())
+        return Dispatch(self._templates[-1], self._source(), arguments, -(-items // group), group)
+
+    def _view_parameters(self) -> dict[str, Argument]:
+        parameters: dict[str, Argument] = {}
+        scalars = self._reads("scalar")
+        for track, view in enumerate(self.views, OUT):
+            kind, buffer = c_type(view.dtype), view.buffer
+            if track in scalars and buffer.data is not None:
+                parameters[f"{kind} view{track}"] = buffer.data.tobytes()
+            elif buffer is self.views[0].buffer:
+                parameters[f"__global {kind} *view{track}"] = buffer
+            else:
+                parameters[f"__global const {kind} *restrict view{track}"] = buffer
+        return parameters
+
+    def _walk_parameters(
+        self, walks: Mapping[str, Walk], rank: int, position: DType, others: int
+    ) -> dict[str, Argument]:
+        rank = max(rank, *(len(walk.axes) for walk in walks.values()))
+        self.define(RANK=rank if self.device.gpu else _ANY_RANK)
+        origin, tables = (0,) * OUT + tuple(view.offset for view in self.views), {}
+        for name, walk in walks.items():
+            tables[name] = walk.table(origin, rank, position.bits)
             origin = (0,) * len(origin)
-        arguments += [np.dtype(f"i{index.size}").type(number) for number in numbers.values()]
-        passed = [f"__constant Walk *{name}" for name in walks] + [f"position {n}" for n in numbers]
-        width = defines.get("WIDTH", 1)
-        macros = {
-            "WIDTH": width,
-            **defines,
-            "GROUP": group,
-            "POSITION": _INTEGERS[index.size],
-            "TRACKS": len(origin),
-            "OUT_TYPE": c_type(self.views[0].dtype),
-            "OUT_WORDS": _words(width * self.views[0].dtype.size),
-            "VIEWS": ", ".join(views),
-            "PASS_VIEWS": ", ".join(f"view{track}" for track in range(OUT, len(origin))),
-            "PARAMETERS": ", ".join(["VIEWS", *passed]),
-            "EACH_LOAD(DO)": " ".join(
-                f"DO({track}, {c_type(dtype)}, {_words(width * dtype.size)})"
-                for track, dtype in self._reads("load").items()
-            ),
-        }
+        # A GPU reads its arguments for free, and a table in memory only after a long wait.
+        needed = 8 * others + sum(table.nbytes for table in tables.values())
+        if self.device.gpu and needed <= self.device.parameter_bytes:
+            self.define(TABLE="const", **{name: f"(&{name}_table)" for name in walks})
+            return {f"const Walk {name}_table": table.tobytes() for name, table in tables.items()}
+        self.define(TABLE="__constant")
+        return {f"__constant Walk *{name}": constant(t).buffer for name, t in tables.items()}
+
+    def _source(self) -> str:
+        out, width, tracks = self.views[0].dtype, self._macros["WIDTH"], OUT + len(self.views)
+        loads = (
+            f"DO({track}, {c_type(dtype)}, {_words(width * dtype.size)})"
+            for track, dtype in self._reads("load").items()
+        )
+        self.define(GPU=int(self.device.gpu), TRACKS=tracks, **{"EACH_LOAD(DO)": " ".join(loads)})
+        self.define(OUT_TYPE=c_type(out), OUT_WORDS=_words(width * out.size))
+        self.define(PASS_VIEWS=", ".join(f"view{track}" for track in range(OUT, tracks)))
         parts = [
             *(["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if self._uses(FLOAT64) else []),
-            *(f"#define {name} {value}" for name, value in macros.items()),
+            *(f"#define {name} {value}" for name, value in self._macros.items()),
             _template("common"),
             _template("division" if self.device.exact_division else "soft_division"),
             *self._functions,
-            *map(_template, templates),
+            *map(_template, self._templates),
         ]
-        return Dispatch(templates[-1], "\n".join(parts), arguments, -(-items // group), group)
+        return "\n".join(parts)
 
     def _reads(self, op: str) -> dict[int, DType]:
         return {step.payload: step.dtype for step in self._steps if step.op == op}
 
     def _uses(self, dtype: DType) -> bool:
         return any(step.dtype is dtype for step in self._steps)
-
-    def _parameters(self) -> tuple[list[str], list[Buffer | np.generic]]:
-        declared: list[str] = []
-        arguments: list[Buffer | np.generic] = []
-        scalars = self._reads("scalar")
-        for track, view in enumerate(self.views, OUT):
-            kind, buffer = c_type(view.dtype), view.buffer
-            if track in scalars and buffer.data is not None:
-                declared.append(f"{kind} view{track}")
-                arguments.append(buffer.data[()])
-            else:
-                qualifier = "" if buffer is self.views[0].buffer else "const "
-                declared.append(
-                    f"__global {qualifier}{kind} *{qualifier and 'restrict '}view{track}"
-                )
-                arguments.append(buffer)
-        return declared, arguments
 
     def _check_types(self) -> None:
         device = self.device

@@ -29,9 +29,13 @@ class Axis(NamedTuple):
     def first(self, count: int) -> "Axis":
         return Axis(count, self.strides)
 
-    def counted(self, track: int) -> "Axis":
-        """The axis with a coordinate that counts its elements."""
-        return Axis(self.size, (*self.strides[:track], 1, *self.strides[track + 1 :]))
+    def only(self, tracks: int) -> "Axis":
+        """The axis on the first so many tracks, standing still on the others."""
+        return Axis(self.size, (*self.strides[:tracks], *[0] * len(self.strides[tracks:])))
+
+    def along(self, track: int, stride: int = 1) -> "Axis":
+        """The axis with one track's stride replaced."""
+        return Axis(self.size, (*self.strides[:track], stride, *self.strides[track + 1 :]))
 
 
 def axes_of(views: Sequence[View]) -> list[Axis]:
@@ -70,12 +74,12 @@ class Walk(NamedTuple):
         spans = (axis.size * max(map(abs, axis.strides)) for axis in self.axes)
         return max(self.count, sum(spans), *map(abs, self.step))
 
-    def table(self, origin: Shape, bits: int) -> Array:
+    def table(self, origin: Shape, rank: int, bits: int) -> Array:
         """The walk as common.cl's struct. Each size has the constants that divide by it."""
         still = (0,) * len(origin)
-        axes = self.axes or [Axis(1, still)]
-        numbers = [len(axes), self.count, self.length, *origin, *(self.step or still)]
-        for size, strides in axes:
+        numbers = [len(self.axes), self.count, self.length, *origin]
+        numbers += [*self.step, *still[len(self.step) :]]
+        for size, strides in [*self.axes, *[Axis(1, still)] * (rank - len(self.axes))]:
             shift = max(size - 1, 0).bit_length()
             reciprocal = (((1 << shift) - size) << bits) // max(size, 1) + 1
             numbers += [size, reciprocal, shift, *strides]
@@ -88,8 +92,8 @@ def runs(axes: Sequence[Axis], width: int, axis: int = 0, apart: bool = False) -
     A run's elements are neighbours, unless `apart`: then neighbours go to neighbouring runs.
     """
     if not axes:
-        return Walk([], length=1)
-    along = axes[axis].counted(ALONG)
+        return Walk([], step=(1,), length=1)
+    along = axes[axis].along(ALONG)
     starts, step = along.every(width), along
     if apart:
         starts, step = along.first(starts.size), along.every(max(starts.size, 1))

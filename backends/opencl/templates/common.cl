@@ -5,39 +5,49 @@
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define UNROLL _Pragma("unroll")
+#define LOOP _Pragma("unroll 1")
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+#if GPU
+#define GPU_UNROLL UNROLL
+#else
+#define GPU_UNROLL LOOP
+#endif
 #define JOINED(a, b) a##b
 #define JOIN(a, b) JOINED(a, b)
 
 typedef POSITION position;
 typedef JOIN(u, POSITION) unsigned_position;
+#define IS_BELOW(i, size) ((unsigned_position)(i) < (unsigned_position)(size))  // and not negative
 
 // These mirror walks.py.
 enum { ALONG, ROW, COLUMN, OUT };
 #define out view3
 typedef struct { position at[TRACKS]; } Place;
 typedef struct { position size, reciprocal, shift; Place stride; } Axis;
-typedef struct { position rank, count, length; Place origin, step; Axis axes[64]; } Walk;
+typedef struct { position rank, count, length; Place origin, step; Axis axes[RANK]; } Walk;
 
-INLINE Place moved(Place place, __constant Place *stride, position times) {
+INLINE Place moved(Place place, TABLE Place *stride, position times) {
   EACH(track, TRACKS) place.at[track] += stride->at[track] * times;
   return place;
 }
 
-// The place of a walk's number-th element, counted from `place`.
-INLINE Place walked(Place place, __constant Walk *walk, position number) {
-  __constant Axis *axis = walk->axes;
-  _Pragma("unroll 1") for (int left = walk->rank - 1; left > 0; left--, axis++) {
-    const unsigned_position high =
-        mul_hi((unsigned_position)number, (unsigned_position)axis->reciprocal);
-    const position quotient = (high + number) >> axis->shift;
-    place = moved(place, &axis->stride, number - quotient * axis->size);
-    number = quotient;
-  }
-  return moved(place, &axis->stride, number);
+// Moves along an axis by the remainder of `number`, and leaves the quotient there.
+INLINE Place wound(Place place, TABLE Axis *axis, position *number) {
+  const unsigned_position whole = *number;
+  *number = (mul_hi(whole, (unsigned_position)axis->reciprocal) + whole) >> axis->shift;
+  return moved(place, &axis->stride, whole - *number * axis->size);
 }
 
-INLINE Place located(__constant Walk *walk, position number) {
+// The place of a walk's number-th element, counted from `place`.
+INLINE Place walked(Place place, TABLE Walk *walk, position number) {
+  if (RANK == 1) return moved(place, &walk->axes->stride, number);
+  GPU_UNROLL for (int axis = 0; axis < (GPU ? RANK : walk->rank); axis++) {
+    if (axis < walk->rank) place = wound(place, walk->axes + axis, &number);
+  }
+  return place;
+}
+
+INLINE Place located(TABLE Walk *walk, position number) {
   const Place zero = {{0}};
   return walked(moved(zero, &walk->origin, 1), walk, number);
 }
@@ -60,34 +70,44 @@ INLINE Item fetch(VIEWS, Place place, ulong loads) {
 // A run is up to WIDTH elements, a step apart. Its first one must exist.
 #define IN_RUN(walk, place, lane) \
   ((place).at[ALONG] + (lane) * (walk)->step.at[ALONG] < (walk)->length)
-#define IS_VECTOR(walk, place, track)                                        \
+// Lanes past the end of the axis repeat the first one.
+#define SAFE(walk, place, lane) (IN_RUN(walk, place, lane) ? lane : 0)
+#define IS_VECTOR(walk, place, track)                                                 \
   (WIDTH > 1 && (walk)->step.at[track] == 1 && !((place).at[track] & (WIDTH - 1)) && \
    IN_RUN(walk, place, WIDTH - 1))
+#define RUN(type, words) union { words whole; type lanes[WIDTH]; }
 
-#define FETCH_RUN(track, type, words)                                           \
-  if (loads >> track & 1) {                                                     \
-    __global const type *first = view##track + place.at[track];                 \
-    const position step = walk->step.at[track];                                 \
-    union { words whole; type lanes[WIDTH]; } run;                              \
-    if (IS_VECTOR(walk, place, track)) {                                        \
-      run.whole = *(__global const words *)first;                               \
-    } else if (WIDTH == 1 || step == 0) {                                       \
-      EACH(lane, WIDTH) run.lanes[lane] = *first;                               \
-    } else {                                                                    \
-      EACH(lane, WIDTH) run.lanes[lane] = first[IN_RUN(walk, place, lane) ? lane * step : 0]; \
-    }                                                                           \
-    EACH(lane, WIDTH) items[lane].element##track = run.lanes[lane];             \
+#define FETCH_RUN(track, type, words)                                                     \
+  words whole##track;                                                                     \
+  if (loads >> track & 1) {                                                               \
+    __global const type *first = view##track + place.at[track];                           \
+    const position step = walk->step.at[track];                                           \
+    if (IS_VECTOR(walk, place, track)) {                                                  \
+      whole##track = *(__global const words *)first;                                      \
+    } else {                                                                              \
+      RUN(type, words) run;                                                               \
+      if (WIDTH == 1 || step == 0) EACH(lane, WIDTH) run.lanes[lane] = *first;            \
+      else EACH(lane, WIDTH) run.lanes[lane] = first[SAFE(walk, place, lane) * step];     \
+      whole##track = run.whole;                                                           \
+    }                                                                                     \
   }
 
-// Lanes past the end of the axis repeat the first one.
-INLINE void fetch_run(VIEWS, __constant Walk *walk, Place place, ulong loads, Item *items) {
-  EACH(lane, WIDTH) items[lane].place = moved(place, &walk->step, IN_RUN(walk, place, lane) * lane);
+#define UNPACK(track, type, words)                                  \
+  if (loads >> track & 1) {                                         \
+    const RUN(type, words) run = {whole##track};                    \
+    EACH(lane, WIDTH) items[lane].element##track = run.lanes[lane]; \
+  }
+
+// Every load is under way before the first is unpacked, and thus waited for.
+INLINE void fetch_run(VIEWS, TABLE Walk *walk, Place place, ulong loads, Item *items) {
+  EACH(lane, WIDTH) items[lane].place = moved(place, &walk->step, SAFE(walk, place, lane));
   EACH_LOAD(FETCH_RUN)
+  EACH_LOAD(UNPACK)
 }
 
-typedef union { OUT_WORDS whole; OUT_TYPE lanes[WIDTH]; } Results;
+typedef RUN(OUT_TYPE, OUT_WORDS) Results;
 
-INLINE void store_run(VIEWS, __constant Walk *walk, Place place, Results results) {
+INLINE void store_run(VIEWS, TABLE Walk *walk, Place place, Results results) {
   __global OUT_TYPE *first = out + place.at[OUT];
   if (IS_VECTOR(walk, place, OUT)) {
     *(__global OUT_WORDS *)first = results.whole;
@@ -116,3 +136,6 @@ INLINE ushort to_half(float value) {
   vstore_half_rte(value, 0, (half *)&bits);
   return bits;
 }
+
+// An integer of up to 16 bits as a float. GPUs add several times faster than they convert.
+INLINE float from_small(int value) { return as_float(0x4b400000 + value) - 0x1.8p23f; }

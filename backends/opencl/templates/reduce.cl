@@ -1,15 +1,15 @@
 // Folds, one after another, and then out = finish(their results).
 //
-// A team of 2^lane_bits work-items, 2^pitch_bits apart in their group, shares the runs of one
-// output. With several parts, as many groups share them, and each writes a partial result.
+// A team of 2^team_bits work-items, 2^pitch_bits apart in their group, shares the runs of one
+// output.
 
 // Every member of a team ends with the fold of all their results.
-#if TEAMS
+#if GPU
 #define SHARE(fold, type)                                                                     \
   {                                                                                           \
     __local type *shared = (__local type *)exchange + id;                                     \
     *shared = result##fold;                                                                   \
-    for (int gap = lanes / 2; gap > 0; gap /= 2) {                                            \
+    for (int gap = members / 2; gap > 0; gap /= 2) {                                            \
       barrier(CLK_LOCAL_MEM_FENCE);                                                           \
       if (member < gap) *shared = combine##fold(blank, *shared, shared[gap << pitch_bits]);   \
     }                                                                                         \
@@ -21,7 +21,7 @@
 #define SHARE(fold, type)
 #endif
 
-#define EACH_RUN for (position run = first; run < last; run += lanes * parts)
+#define EACH_RUN for (position run = member; run < last; run += members)
 
 #define FOLD(fold, type)                                                                      \
   type result##fold = neutral##fold(blank);                                                   \
@@ -38,14 +38,13 @@
 
 KERNEL run(PARAMETERS) {
   __local ulong exchange[GROUP];
-  const int id = get_local_id(0), lanes = 1 << lane_bits;
-  const int member = id >> pitch_bits & (lanes - 1);
-  const int team = (id >> lane_bits >> pitch_bits << pitch_bits) + (id & ((1 << pitch_bits) - 1));
-  const position group = get_group_id(0), part = group % parts;
-  const position number = group / parts * (GROUP >> lane_bits) + team;
+  const int id = get_local_id(0), members = 1 << team_bits;
+  const int member = id >> pitch_bits & (members - 1);
+  const int team = (id >> team_bits >> pitch_bits << pitch_bits) + (id & ((1 << pitch_bits) - 1));
+  const position number = (position)get_group_id(0) * (GROUP >> team_bits) + team;
   // Teams past the last output have no runs, but must still reach the barriers.
   const bool busy = number < outputs->count;
-  const position first = part * lanes + member, last = busy ? terms->count : 0;
+  const position last = busy ? terms->count : 0;
   const Place start = located(outputs, busy ? number : 0);
   const Item blank = {start};
 
@@ -57,6 +56,6 @@ KERNEL run(PARAMETERS) {
     MAP_RUN(finish, terms, place)
   }
 #else
-  if (busy && member == 0) out[start.at[OUT] + part * part_stride] = finish(ITEM(finish, start));
+  if (busy && member == 0) out[start.at[OUT]] = finish(ITEM(finish, start));
 #endif
 }

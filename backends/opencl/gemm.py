@@ -1,0 +1,246 @@
+"""A convolution as an implicit matrix product: pack both factors, then multiply tile by tile.
+
+Packing puts 16 bytes of neighbouring channels side by side, as a chunk, and writes the padding
+out. The chunks of any pixel's sum, or filter's, then lie at offsets that one table lists.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...ops.kernel.expr import Expr, literal, load, remap, trace, variable
+from ...ops.kernel.launches import Convolve, Factor, Launch, Map, Pair, Pool, Reduce, Window
+from ...ops.kernel.numerics import widen
+from ...ops.kernel.views import View, constant, scratch
+from ...tensors.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, Array
+from ..staging import factor_value, scratch_like
+from . import tiles
+from .device import VECTOR_BYTES, Device
+from .source import Dispatch, Kernel, c_type
+from .walks import COLUMN, OUT, ROW, Walk, axes_of, merged, runs, tiled
+from .windows import add_product, summed
+
+_PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16", INT8: "s8", UINT8: "u8"}
+
+
+class _Side(NamedTuple):
+    """The pixels or the filters, of which one becomes the tiles' rows and one their columns."""
+
+    axes: tuple[int, ...]  # of the output
+    first_chunks: View  # laid over the output
+    offsets: Array  # of a sum's chunks from its first
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.first_chunks.shape[axis] for axis in self.axes)
+
+
+def suits(device: Device, launch: Convolve) -> bool:
+    """Whether this is a plain sum of products, with enough reuse to repay the packing."""
+    x, weights = launch.x, launch.weights
+    *_, filters, channels, height, width = weights.view.shape
+    pixels = launch.out.shape[-4] * math.prod(launch.out.shape[-2:])
+    products = channels * height * width
+    return (
+        not (launch.step or x.element or weights.element)
+        and _has_one_zero_point(x, range(x.view.rank))
+        and _has_one_zero_point(weights, (-3, -2, -1))
+        and x.view.size > 0
+        and min(filters, pixels) >= 16
+        and (filters > 16 or channels > 8)
+        and (channels >= 3 and products >= 16)  # docs/opencl.md: the matrix units' error bound
+        and launch.out.size * products >= device.large * 128
+        and tiles.SMALLEST.fits(device)
+    )
+
+
+def _has_one_zero_point(factor: Factor, axes: Iterable[int]) -> bool:
+    views: list[View] = []
+    if factor.zero_point is not None:
+        trace(factor.zero_point, views)
+    return not any(v.broadcast(factor.view.shape).strides[axis] for axis in axes for v in views)
+
+
+def lower(device: Device, launch: Convolve) -> list[Launch | Dispatch]:
+    x, window, out = launch.x.view, launch.window, launch.out
+    span = window.span(out.shape)
+    if window.kernel == (1, 1) and not any(window.before) and _covers(x, span):
+        for axis in (-2, -1):  # what a stride skips is not packed
+            x = x.slice(axis, 0, out.shape[axis], window.stride[axis])
+        window, span = Window((1, 1)), (out.shape[-2], out.shape[-1])
+    pack_x, x = _pack(device, x, span, window.before, launch.x.zero_point)
+    pack_weights, weights = _pack(device, launch.weights.view, window.kernel, filters=True)
+
+    x = window.taps(x, out.shape)  # [*G, N, chunks, Ho, Wo, Kh, Kw]
+    by_pixel = x.laid(out.shape, (*x.strides[:-5], 0, *x.strides[-4:-2]))
+    sides = [
+        _Side((-4, -2, -1), by_pixel, _offsets(x, (-5, -2, -1))),
+        _Side((-3,), _by_filter(weights, out), _offsets(weights, (-3, -2, -1))),
+    ]
+    # Neighbouring work-items hold neighbouring rows, so rows are what lies together in out.
+    sides.sort(key=lambda side: min(abs(out.strides[a]) for a in side.axes if out.shape[a] > 1))
+    sums, finish = _zero_points(launch)
+    return [*sums, pack_weights, pack_x, *_multiply(device, replace(launch, finish=finish), sides)]
+
+
+def _covers(x: View, span: Pair) -> bool:
+    return span[0] <= x.shape[-2] and span[1] <= x.shape[-1]
+
+
+def _by_filter(view: View, out: View) -> View:
+    """The first elements of filters [*G, O, C, Kh, Kw], laid over the output."""
+    *groups, stride = view.broadcast((*out.shape[:-4], out.shape[-3], 1, 1, 1)).strides[:-3]
+    return view.laid(out.shape, (*groups, 0, stride, 0, 0))
+
+
+def _offsets(view: View, axes: tuple[int, ...]) -> Array:
+    strides = np.array([view.strides[axis] for axis in axes]) * view.dtype.size // VECTOR_BYTES
+    return np.asarray(strides @ np.indices([view.shape[a] for a in axes]).reshape(len(axes), -1))
+
+
+def _same(value: Expr) -> Expr:
+    return value
+
+
+def _zero_points(launch: Convolve) -> tuple[list[Launch], Callable[[Expr], Expr]]:
+    """The tiles multiply raw codes, with x padded by its zero point p. The finish corrects that:
+
+    sum (x - p)(w - q) = sum x w - p sum w - q sum (x - p).
+    """
+    x, weights, out = launch.x, launch.weights, launch.out
+    launches: list[Launch] = []
+    corrections: list[Expr] = []
+
+    def sum_over(factor: Factor, *axes: int) -> View:
+        view, shape = factor.view, factor.view.shape
+        folded = tuple(axis % view.rank for axis in axes)
+        sums = scratch(INT32, tuple(1 if a in folded else size for a, size in enumerate(shape)))
+        term = factor_value(factor, view, INT32)
+        launches.append(Reduce(sums, shape, folded, summed(term), _same))
+        return sums
+
+    if x.zero_point is not None:
+        sums = _by_filter(sum_over(Factor(weights.view), -3, -2, -1), out)
+        corrections.append(x.zero_point.to(INT32) * load(sums))
+    if weights.zero_point is not None:
+        pixels = sum_over(x, -3)
+        sums = scratch(INT32, (*pixels.shape[:-2], *out.shape[-2:]))
+        launches.append(Pool(sums, pixels, launch.window, _same, Expr.__add__, 0, _same))
+        zero_point = remap(weights.zero_point, lambda view: _by_filter(view, out))
+        corrections.append(zero_point.to(INT32) * load(sums))
+    return launches, lambda total: launch.finish(total - sum(corrections) if corrections else total)
+
+
+def _pack(
+    device: Device,
+    view: View,
+    size: Pair,
+    before: Pair = (0, 0),
+    fill: Expr | None = None,
+    filters: bool = False,
+) -> tuple[Dispatch, View]:
+    """[*G, N, C, H, W] as chunks [*G, N, C / lanes, *size]. What groups share is packed once."""
+    lanes, rank, whole = VECTOR_BYTES // view.dtype.size, view.rank - 4, view.shape[:-3]
+    for axis in range(rank):
+        view = view if view.strides[axis] else view.slice(axis, 0, 1)
+    channels = view.shape[-3]
+    shape = (*view.shape[:-3], -(-channels // lanes), *size)
+    # The rows of a tile, be they pixels or filters, become neighbours.
+    order = [*range(rank), *(rank + a for a in ((1, 2, 3, 0, 4) if filters else (1, 0, 2, 3, 4)))]
+    packed = scratch_like(view.dtype, (*shape, lanes), order)
+    packed = packed.laid(shape, packed.strides[:-1])
+
+    kernel = Kernel(device, packed.bits(), "pack")
+    skip = -before[0] * view.strides[-2] - before[1] * view.strides[-1]
+    source = view.bits().laid(shape, view.strides, skip)
+    track = kernel.track(source)
+    kernel.formula("value", load(source), broadcast=False)
+    kernel.formula("fill", (literal(0, INT16) if fill is None else fill).to(source.dtype))
+    kernel.define(WIDTH=lanes)
+    kernel.supply(height=view.shape[-2], width=view.shape[-1], top=before[0], left=before[1])
+
+    *batch, chunk, down, right = axes_of(kernel.views)
+    if size != view.shape[-2:] or any(before):
+        down, right = down.along(ROW), right.along(COLUMN)
+    walk = runs([chunk.first(channels)], lanes)
+    starts = walk.axes[0].along(OUT, chunk.strides[OUT])
+    walk = walk._replace(axes=merged([starts, *batch, down, right], track))
+    if walk.axes[0] == starts:
+        walk = tiled(walk, 0, 4)
+    return kernel.dispatch(walk.count, {"chunks": walk}), packed.broadcast((*whole, *shape[-3:]))
+
+
+def _multiply(device: Device, launch: Convolve, sides: list[_Side]) -> list[Launch | Dispatch]:
+    out, dtype, (rows, columns) = launch.out, launch.accumulator, sides
+    codes = [side.first_chunks.dtype for side in sides]
+    matrix = device.matrix_units and all(code in _PTX_TYPES for code in codes)
+    problem = math.prod(out.shape[:-4]), rows.count, columns.count, len(rows.offsets)
+    tile, parts = tiles.choose(device, matrix, codes[0], dtype, *problem)
+    if parts == 1:
+        return [_dispatch(device, replace(launch, out=out.expand(0)), sides, tile, matrix)]
+    order = sorted(range(out.rank), key=lambda axis: -abs(out.strides[axis]))
+    partial = scratch_like(dtype, (parts, *out.shape), [0, *(axis + 1 for axis in order)])
+    total = sum(
+        (load(partial.slice(0, part, 1)) for part in range(1, parts)), load(partial.slice(0, 0, 1))
+    )
+    return [
+        _dispatch(device, replace(launch, out=partial, finish=_same), sides, tile, matrix),
+        Map(out.expand(0), launch.finish(total)),
+    ]
+
+
+def _dispatch(
+    device: Device, launch: Convolve, sides: Sequence[_Side], tile: tiles.Tile, matrix: bool
+) -> Dispatch:
+    """The launch's out has a first axis for the parts of the sums."""
+    out, dtype, parts = launch.out, launch.accumulator, launch.out.shape[0]
+    kernel = Kernel(device, out, "step_mma" if matrix else "step", "gemm")
+    total, a, b = (variable(name, dtype) for name in ("total", "a", "b"))
+    kernel.formula("finish", launch.finish(total), total)
+    kernel.formula("accumulate", add_product(total, a, b), total, a, b)
+    kernel.define(TOTAL=c_type(dtype), SLOTS=tile.rows + tile.columns, DEPTH=tile.depth)
+    kernel.define(TILE_ROWS=tile.rows, TILE_COLUMNS=tile.columns, STAGES=tile.stages)
+    kernel.define(ROWS=tile.item_rows, COLUMNS=tile.item_columns)
+    if matrix:
+        factors = ".".join(_PTX_TYPES[side.first_chunks.dtype] for side in sides)
+        depth, kind, register = (16, "f32", "f") if dtype.is_float else (32, "s32", "r")
+        kernel.define(MMA=f'"m16n8k{depth}.row.col.{kind}.{factors}.{kind}"')
+        kernel.define(REGISTER=f'"+{register}"')
+
+    stored = OUT + len(kernel.views)  # the tracks that the finish needs
+    taps = _taps(sides, parts, tile.depth)
+    by_part = taps.laid(out.shape, (taps.strides[0], *[0] * (out.rank - 1)))
+    ragged = len(sides[0].offsets) % (parts * tile.depth) > 0
+    kernel.define(TAPS=kernel.track(by_part), TAP=c_type(taps.dtype), RAGGED=int(ragged))
+    kernel.supply(steps=taps.shape[1])
+    tracks = [kernel.track(side.first_chunks.expand(0, parts)) for side in sides]
+
+    axes = axes_of(kernel.views)
+    grid, walks = [], {}
+    roles = ("row", ROW, tile.rows), ("column", COLUMN, tile.columns)
+    for (name, coordinate, size), side, track in zip(roles, sides, tracks, strict=True):
+        code = variable("code", side.first_chunks.dtype)
+        kernel.formula(f"{name}_value", widen(code).to(dtype), code)
+        reading = merged([axes[axis] for axis in side.axes])
+        writing = merged([axis.only(stored) for axis in reading])  # more of these merge
+        walks |= {f"{name}s_in": Walk(reading), f"{name}s_out": Walk(writing)}
+        varying = {t for axis in writing for t, stride in enumerate(axis.strides) if stride}
+        facts = {"FACTOR": track, "CODE": c_type(code.dtype), "RANK": len(writing)}
+        facts["TRACKS"] = f"{sum(1 << t for t in varying)}ul"
+        kernel.define(**{f"{name.upper()}_{fact}": value for fact, value in facts.items()})
+        kernel.define(LANES=VECTOR_BYTES // code.dtype.size)
+        grid.append(axes[0].only(0).first(side.count).along(coordinate).every(size))
+    # Tiles that run at the same time should share what they read.
+    order = Walk([*sorted(grid, key=lambda axis: axis.size), *merged(axes[:-4])])
+    return kernel.dispatch(order.count * tile.group, {"tiles": order, **walks}, tile.group)
+
+
+def _taps(sides: Sequence[_Side], parts: int, depth: int) -> View:
+    """The offsets as [parts, steps, sides, depth], filled up with -1."""
+    offsets = np.stack([side.offsets for side in sides])
+    table = np.pad(offsets, ((0, 0), (0, -offsets.shape[1] % (parts * depth))), constant_values=-1)
+    table = table.reshape(len(sides), parts, -1, depth).transpose(1, 2, 0, 3)
+    return constant(table.astype(np.int32 if table.max() < 2**31 else np.int64))

@@ -1,0 +1,92 @@
+// out = finish(rows times columns), a tile for each group, from factors that pack.cl laid out.
+//
+// A stage holds DEPTH chunks for each of the tile's SLOTS: its rows, then its columns. Stages form
+// a ring in local memory: while one is multiplied, the others are on their way. The step, step.cl
+// or step_mma.cl, says how they get there and how they are multiplied.
+//
+// Each 32 work-items share a block of 8 * ROWS by 4 * COLUMNS outputs. ROW_OF and the step's
+// COLUMN_OF say which of them one member holds.
+
+#define ROW_OF(member, i) ((member) / 4 + (i) * 8)
+#define OWNED ((SLOTS + GROUP - 1) / GROUP)
+#define EACH_OWNED(n) EACH(n, OWNED) if (SLOTS % GROUP == 0 || id + n * GROUP < SLOTS)
+
+// Where a stage's chunks lie. A negative offset stands for zeros, past the end of the sum.
+typedef struct __attribute__((aligned(DEPTH * sizeof(TAP)))) { TAP offsets[DEPTH]; } Taps;
+
+// Slots past the edge of the output repeat its last row or column.
+#define FIRST_CHUNK(track, walk, number)       \
+  (__global const uint4 *)(JOIN(view, track) + \
+                           walked(tile, walk, min(number, walk->count - 1)).at[track])
+
+// `walked`, for a known rank and on those tracks alone that vary, since the ending is unrolled.
+INLINE Place offset(TABLE Walk *walk, position number, int rank, ulong tracks) {
+  Place place = {{0}};
+  number = min(number, walk->count - 1);
+  EACH(axis, 2) if (axis < rank - 1) place = wound(place, walk->axes + axis, &number);
+  place = moved(place, &walk->axes[rank - 1].stride, number);
+  EACH(track, TRACKS) if (!(tracks >> track & 1)) place.at[track] = 0;
+  return place;
+}
+
+KERNEL run(PARAMETERS) {
+  __local Stage ring[STAGES];
+  const uint id = get_local_id(0), member = id % 32, across = TILE_COLUMNS / (4 * COLUMNS);
+  const uint top = id / 32 / across * 8 * ROWS, left = id / 32 % across * 4 * COLUMNS;
+  const Place tile = located(tiles, get_group_id(0));
+  const Item blank = {tile};
+
+  // Each work-item copies the chunks of OWNED slots.
+  __global const uint4 *sources[OWNED];
+  __global const Taps *taps[OWNED];
+  Taps next[OWNED];
+  EACH_OWNED(n) {
+    const int slot = id + n * GROUP, column = slot - TILE_ROWS;
+    sources[n] = column < 0 ? FIRST_CHUNK(ROW_FACTOR, rows_in, tile.at[ROW] + slot)
+                            : FIRST_CHUNK(COLUMN_FACTOR, columns_in, tile.at[COLUMN] + column);
+    taps[n] = (__global const Taps *)(JOIN(view, TAPS) + tile.at[TAPS]) + (column >= 0);
+    next[n] = *taps[n];
+  }
+
+  TOTAL totals[ROWS][COLUMNS];
+  EACH(i, ROWS) EACH(j, COLUMNS) totals[i][j] = 0;
+
+  int filled = 0;
+  LOOP for (position step = 0; step < steps + STAGES - 1; step++) {
+    const int oldest = filled == STAGES - 1 ? 0 : filled + 1;
+    uint4 chunks[OWNED][DEPTH];
+    await_stage();
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (step < steps) EACH_OWNED(n) {
+      EACH(d, DEPTH) {
+        const TAP tap = next[n].offsets[d];
+        const bool exists = !RAGGED || tap >= 0;
+        chunks[n][d] = start_copy(ring + filled, d, id + n * GROUP, sources[n] + tap, exists);
+      }
+      next[n] = taps[n][2 * min(step + 1, steps - 1)];
+    }
+    end_stage();
+    if (step >= STAGES - 1) multiply(PASS_VIEWS, blank, ring + oldest, top, left, member, totals);
+    if (step < steps) EACH_OWNED(n) EACH(d, DEPTH) {
+      end_copy(PASS_VIEWS, blank, ring + filled, d, id + n * GROUP, chunks[n][d]);
+    }
+    filled = oldest;
+  }
+
+  position rows[ROWS];
+  Place places[ROWS];
+  EACH(i, ROWS) {
+    rows[i] = tile.at[ROW] + top + ROW_OF(member, i);
+    places[i] = offset(rows_out, rows[i], ROW_RANK, ROW_TRACKS);
+  }
+  EACH(j, COLUMNS) {
+    const position column = tile.at[COLUMN] + left + COLUMN_OF(member, j);
+    const Place beside = offset(columns_out, column, COLUMN_RANK, COLUMN_TRACKS);
+    EACH(i, ROWS) {
+      Place place;
+      EACH(track, TRACKS) place.at[track] = tile.at[track] + beside.at[track] + places[i].at[track];
+      const OUT_TYPE result = finish(ITEM(finish, place), totals[i][j]);
+      if (rows[i] < rows_out->count && column < columns_out->count) out[place.at[OUT]] = result;
+    }
+  }
+}

@@ -1,0 +1,72 @@
+"""The tiles of gemm.cl, and the choice among them. The figures were fitted on an H100."""
+
+from typing import NamedTuple
+
+from ...tensors.dtypes import FLOAT64, DType
+from .device import VECTOR_BYTES, Device
+
+
+class Tile(NamedTuple):
+    """A group's share of the output, and each work-item's share of that."""
+
+    rows: int
+    columns: int
+    item_rows: int
+    item_columns: int
+    depth: int  # of a stage in local memory, in 16 bytes for each row and column
+    stages: int
+    speed: float = 1  # on a busy device, beside the others of its kind
+
+    @property
+    def group(self) -> int:
+        return self.rows * self.columns // (self.item_rows * self.item_columns)
+
+    def fits(self, device: Device) -> bool:
+        local_bytes = (self.rows + self.columns) * self.depth * self.stages * VECTOR_BYTES
+        return self.group <= device.group and local_bytes <= device.local_bytes
+
+
+SMALLEST = Tile(32, 16, 4, 4, 4, 2, 0.2)
+PORTABLE = (
+    Tile(128, 128, 8, 8, 2, 2),
+    Tile(128, 64, 8, 8, 4, 2, 0.96),
+    Tile(64, 128, 8, 8, 4, 2, 0.96),
+    Tile(64, 64, 8, 4, 4, 2, 0.85),
+    SMALLEST,
+)
+DOUBLE = (Tile(64, 64, 4, 4, 4, 2), SMALLEST)
+MATRIX = (
+    Tile(128, 128, 8, 16, 4, 3),
+    Tile(128, 64, 8, 8, 4, 3, 0.77),
+    Tile(64, 128, 8, 8, 4, 3, 0.77),
+    Tile(64, 64, 4, 8, 4, 4, 0.6),
+)
+
+
+def choose(
+    device: Device,
+    matrix: bool,
+    code: DType,
+    total: DType,
+    groups: int,
+    rows: int,
+    columns: int,
+    chunks: int,
+) -> tuple[Tile, int]:
+    """The tile, and the number of parts of each sum, with which the busiest unit ends first."""
+
+    def cost(choice: tuple[Tile, int]) -> float:
+        tile, parts = choice
+        blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * parts
+        rounds = -(-blocks // device.units)
+        busy = min(1, 0.6 + rounds * tile.group / 640)  # few work-items hide no waiting
+        overhead = 16 if parts == 1 else 64 if matrix else 32  # as chunks
+        return rounds * tile.rows * tile.columns * (chunks / parts + overhead) / tile.speed / busy
+
+    kinds = MATRIX if matrix else DOUBLE if total is FLOAT64 else PORTABLE
+    fitting = [tile for tile in kinds if tile.fits(device)] if device.gpu else [SMALLEST]
+    splits = [parts for parts in (1, 2, 3, 4, 5, 8, 12) if parts == 1 or chunks >= 64 * parts]
+    tile, parts = min(((tile, parts) for tile in fitting for parts in splits), key=cost)
+    if not matrix:  # the portable step widens its chunks, so a stage holds fewer
+        tile = tile._replace(depth=max(1, tile.depth * code.size // total.size))
+    return tile, parts
