@@ -47,12 +47,15 @@ def _target(job: Job, out: Any) -> Array:
 
 def run_to_file(job: Job, inputs: Sequence[Tensor], backend: Backend, path: str) -> None:
     """Write a job's result. Elementwise work streams, so its size is not bound by memory."""
-    from .tensors.output import atomic_output, header_for, write_elements
+    from .tensors.output import atomic_output, header_for
 
     header = header_for(path, job.out)
+    room = min(job.out.size, _BLOCK) if job.op.elementwise else job.out.size
     with atomic_output(path, len(header) + job.out.nbytes) as file:
-        for _, part, tensors in blocks(job, inputs, _BLOCK):
-            result = execute(part, tensors, backend)
-            file.write(header)
-            header = b""
-            write_elements(file, result)
+        buffer = np.empty(room, job.out.dtype.storage)
+        for index, (_, part, tensors) in enumerate(blocks(job, inputs, _BLOCK)):
+            out = buffer[: part.out.size]
+            execute(part, tensors, backend, out.reshape(part.out.shape))
+            if index == 0:  # only now, so that a job that fails sends nothing down a pipe
+                file.write(header)
+            file.write(out.data)

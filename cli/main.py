@@ -1,6 +1,9 @@
 """The tensorop command: its table of subcommands, and what every error becomes."""
 
+import atexit
+import gc
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -32,12 +35,22 @@ mismatch and 2 for anything else."""
 
 
 def main(args: Sequence[str] | None = None) -> int:
-    """Run a command line and return its exit code."""
+    """Run a command line, by default this process's, and return its exit code."""
+    if args is None:
+        _prepare_process()
     try:
         _root().main(args, prog_name="tensorop")
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
+
+
+def _prepare_process() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # removes temporary files too
+    # Imports make many objects and no garbage; collecting them is a tenth of a small command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # idle BLAS threads would spin on
 
 
 def _root() -> LazyGroup:

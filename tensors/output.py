@@ -18,7 +18,7 @@ _BLOCK = 1 << 20
 
 @contextmanager
 def atomic_output(path: str | os.PathLike[str], size: int = 0) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete. `size` is the room it needs.
+    """A file that takes the place of `path` once it is complete. It gets `size` bytes or more.
 
     `-`, pipes and devices are written directly, and a symlink is followed.
     """
@@ -46,8 +46,6 @@ def _replacing(path: str, size: int) -> Iterator[BinaryIO]:
     folder = os.path.dirname(path) or "."
     if not os.path.isdir(folder):
         raise TensoropError(f"there is no folder {folder}")
-    if size > _BLOCK:
-        _check_room(folder, size)
     exists = os.path.lexists(path)
     if exists and not os.access(path, os.W_OK):
         raise TensoropError("is read-only")
@@ -56,6 +54,8 @@ def _replacing(path: str, size: int) -> Iterator[BinaryIO]:
         with open(temporary, "xb") as file:
             if exists:
                 os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
+            if size > _BLOCK:
+                _reserve(file, folder, size)
             yield file
         os.replace(temporary, path)
     except BaseException:
@@ -64,12 +64,15 @@ def _replacing(path: str, size: int) -> Iterator[BinaryIO]:
         raise
 
 
-def _check_room(folder: str, size: int) -> None:
+def _reserve(file: BinaryIO, folder: str, size: int) -> None:
+    """Besides failing early, this spares ext4 a flush of the whole file when it is renamed."""
     from shutil import disk_usage
 
     usage = disk_usage(folder)
     if usage.total and size > usage.free:  # some network file systems report no size at all
         raise TensoropError(f"needs {size:,} bytes, and its disk has {usage.free:,} free")
+    with suppress(AttributeError, OSError):  # not every system or file system can
+        os.posix_fallocate(file.fileno(), 0, size)
 
 
 def check_replaceable(path: str) -> None:
