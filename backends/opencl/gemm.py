@@ -157,7 +157,7 @@ def _pack(
     skip = -before[0] * view.strides[-2] - before[1] * view.strides[-1]
     source = view.bits().laid(shape, view.strides, skip)
     track = kernel.track(source)
-    kernel.formula("value", load(source), broadcast=False)
+    kernel.formula("value", load(source))
     kernel.formula("fill", (literal(0, INT16) if fill is None else fill).to(source.dtype))
     kernel.define(WIDTH=lanes)
     kernel.supply(height=view.shape[-2], width=view.shape[-1], top=before[0], left=before[1])

@@ -133,11 +133,11 @@ class Kernel:
             self.views.append(view)
         return OUT + self.views.index(view)
 
-    def formula(self, name: str, expr: Expr, *variables: Expr, broadcast: bool = True) -> None:
-        """Define `name(item, *variables)`."""
+    def formula(self, name: str, expr: Expr, *variables: Expr) -> None:
+        """Define `name(item, *variables)`. Views of another shape than out's are broadcast."""
         views: list[View] = []
         traced, shape = trace(expr, views), self.views[0].shape
-        tracks = [self.track(view.broadcast(shape) if broadcast else view) for view in views]
+        tracks = [self.track(v if v.shape == shape else v.broadcast(shape)) for v in views]
         formula = tuple(
             step._replace(payload=tracks[step.payload]) if step.op in _READS else step
             for step in traced

@@ -43,7 +43,7 @@ def lower_pool(device: Device, launch: Pool) -> Dispatch:
         return view.laid(shape, (*batch, 0, 0, 0, 0, row, column))
 
     kernel = Kernel(device, lay_out(out), "window")
-    kernel.formula("x_term", remap(term, lay_x), broadcast=False)
+    kernel.formula("x_term", remap(term, lay_x))
     kernel.formula("weight_term", literal(0, term.dtype))
     kernel.formula("neutral", literal(launch.neutral, term.dtype))
     kernel.formula("accumulate", launch.combine(total, x), total, x, weight)
@@ -81,12 +81,12 @@ def lower_convolve(device: Device, launch: Convolve) -> Dispatch | Reduce:
         return Reduce(lay_out(out), shape, (out.rank,), summed(x_term * weight_term), finish)
     total, x, weight = _variables(dtype)
     kernel = Kernel(device, lay_out(out).broadcast(shape), "window")
-    kernel.formula("x_term", x_term, broadcast=False)
+    kernel.formula("x_term", x_term)
     kernel.formula("weight_term", weight_term)
     kernel.formula("neutral", literal(0, dtype))
     kernel.formula("accumulate", (launch.step or add_product)(total, x, weight), total, x, weight)
     kernel.formula("finish", finish(total), total)
-    weights = kernel.track(lay_weights(filters).broadcast(shape))
+    weights = kernel.track(lay_weights(filters))
     return _dispatch(kernel, window, image, dtype, weights, in_order=bool(launch.step))
 
 
