@@ -115,11 +115,18 @@ def _ordered_sums(weights: Array, x: Array, bias: Array) -> Array:
 
 def _fixed_point_sums(weights: Array, x: Array, bias: Array, dtype: DType, bits: int) -> Array:
     wide = signed(2 * dtype.size)
-    weights, x = weights.astype(np.int64), x.astype(np.int64)
-    total = np.zeros((*weights.shape[:2], x.shape[2]), np.int64)
+    half = 2**bits // 2
+    can_saturate = x.shape[1] * ((dtype.min**2 + half) >> bits) > wide.max
+    weights, x = weights.astype(np.int32), x.astype(np.int32)  # which holds any product
+    room = signed(2 * wide.size) if can_saturate else wide
+    total = np.zeros((*weights.shape[:2], x.shape[2]), np.result_type(room.storage, np.int32))
     for k in range(x.shape[1]):
-        total += (weights[:, :, k, None] * x[:, None, k] + 2**bits // 2) >> bits
-        np.minimum(np.maximum(total, wide.min, out=total), wide.max, out=total)
+        term = weights[:, :, k, None] * x[:, None, k]
+        term += half
+        term >>= bits
+        total += term
+        if can_saturate:
+            np.clip(total, wide.min, wide.max, out=total)
     return np.asarray(np.clip(total + bias, wide.min, wide.max))
 
 
