@@ -50,6 +50,11 @@ class Evidence:
         """Elements from all over the pair, right and wrong alike."""
         return self.pair.take(scattered(self.pair.size))
 
+    @cached_property
+    def is_varied(self) -> bool:
+        """False for a few values of few kinds, such as bools, which match anything by chance."""
+        return self.tally.mismatches >= 16 or np.unique(self.probe.expected).size >= 4
+
     def is_unlikely(self, elements: float, alternatives: int = 1) -> bool:
         """Whether scattered mismatches would rarely all fall among so many given elements."""
         count, size = self.positions.size, self.pair.size

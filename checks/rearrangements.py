@@ -39,7 +39,7 @@ def rearranged(evidence: Evidence) -> Finding | None:
         move = Move("byte_order", "Reversing the bytes of each expected element", lambda i: i)
         if finding := _confirmed(replace(pair, actual=swapped), move, positions[:16]):
             return finding
-    if positions.size < 2:
+    if positions.size < 2 or not evidence.is_varied:
         return None
     trial = positions[scattered(positions.size, 24)]
     for move in (*_permutations(pair.shape), *_shifts(pair.shape)):

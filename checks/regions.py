@@ -44,7 +44,12 @@ def located(evidence: Evidence, region: Region) -> Finding:
 def unwritten(evidence: Evidence, found: list[Region]) -> Finding | None:
     """A region that holds one value throughout, whether or not that happens to be right."""
     actual, pair = evidence.wrong.actual, evidence.pair
-    if actual.size < 2 or np.isinf(actual[0]) or not _all_equal(actual, actual[0]):
+    if (
+        actual.size < 2
+        or not evidence.is_varied
+        or np.isinf(actual[0])
+        or not _all_equal(actual, actual[0])
+    ):
         return None
     first, last = int(evidence.positions[0]), int(evidence.positions[-1])
     ranges = [_progression(coordinate) for coordinate in evidence.coordinates]

@@ -78,11 +78,12 @@ class TensorReport:
     @property
     def passing_tolerance(self) -> dict[str, float]:
         """The smallest `atol`, and `rtol`, that alone would let every element pass."""
-        if not (self.tally and self.statistics) or self.tally.misplaced or self.passed:
+        if not (self.tally and self.statistics) or self.tally.misplaced:
+            return {}
+        if not 0 < self.tally.max_abs_error < 1e308:
             return {}
         worst = self.statistics.worst
-        measures = {"atol": "absolute", "rtol": "relative"} if worst else {}
-        errors = {option: worst[measure].error for option, measure in measures.items()}
+        errors = {"atol": worst["absolute"].error, "rtol": worst["relative"].error}
         return {option: _rounded_up(e) for option, e in errors.items() if 0 < e < 1e308}
 
     def to_json(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from .wording import count, percent, safe, size, table
 _DETAILED = 3  # failures in a dump that are shown in full, and as many jumps
 _WIDTH = 100
 _LABEL = 16
+_INHERITABLE = {"border", "tail", "slice", "nonfinite", "precision", "scale"}
 VERDICTS = {"passed": "PASS", "failed": "FAIL", "inconclusive": "INCONCLUSIVE"}
 _COLOURS = {"passed": "1;32", "failed": "1;31", "inconclusive": "1;33", "finding": "1;36"}
 
@@ -27,25 +28,32 @@ def render(report: Report, colour: bool = False) -> str:
     failures = [tensor for tensor in tensors if not tensor.passed]
     chosen = failures[:_DETAILED] + [t for t in failures[_DETAILED:] if t.jump][:_DETAILED]
     details = [describe(tensor, colour) for tensor in chosen if tensor.tally or tensor.findings]
-    return "\n\n".join([_overview(tensors, colour), *details, f"{verdict} {summary(report)}"])
+    overview = _overview(tensors, colour) + ("" if details else f"\n{_rules(tensors)}".rstrip())
+    return "\n\n".join([overview, *details, f"{verdict} {summary(report)}"])
 
 
 def summary(report: Report) -> str:
     """A whole dump in a line."""
-    tensors, counts = report.tensors, report.counts
+    tensors = report.tensors
+    total = count(len(tensors), "tensor")
     if not report.passed:
+        text = f"{len(tensors) - report.counts['passed']:,} of {total}"
+        if not any(tensor.rule for tensor in tensors):
+            return f"{text}; no names match: use --rename, or pick one tensor as FILE:NAME"
         jumps = [safe(tensor.name) for tensor in tensors if tensor.jump][:_DETAILED]
-        where = f"; the error jumps at {', '.join(jumps)}" if jumps else ""
-        return f"{len(tensors) - counts['passed']:,} of {count(len(tensors), 'tensor')}{where}"
+        return text + (f"; the error jumps at {', '.join(jumps)}" if jumps else "")
     worst = max(tensor.tally.max_abs_error for tensor in tensors if tensor.tally)
-    rules = list(dict.fromkeys(tensor.rule for tensor in tensors))
-    noted = [tensor for tensor in tensors if tensor.notes]
-    more = f" (and notes on {len(noted) - 1:,} more; see --json)" * (len(noted) > 1)
-    note = f". {safe(noted[0].name)}: {' '.join(noted[0].notes)}{more}" if noted else ""
-    return (
-        f"{count(len(tensors), 'tensor')}, {count(sum(t.elements for t in tensors), 'element')}, "
-        f"max error {size(worst)}; {'rules' if rules[1:] else 'rule'}: {'; '.join(rules)}{note}"
-    )
+    elements = count(sum(tensor.elements for tensor in tensors), "element")
+    text = f"{total}, {elements}, max error {size(worst)}; {_rules(tensors)}"
+    if noted := [tensor for tensor in tensors if tensor.notes]:
+        more = f" (--json has notes on {len(noted) - 1:,} more.)" * (len(noted) > 1)
+        text += f". {safe(noted[0].name)}: {' '.join(noted[0].notes)}{more}"
+    return text
+
+
+def _rules(tensors: list[TensorReport]) -> str:
+    rules = list(dict.fromkeys(tensor.rule for tensor in tensors if tensor.rule))
+    return f"rule{'s' * (len(rules) > 1)}: {'; '.join(rules)}" if rules else ""
 
 
 def headline(tensor: TensorReport) -> str:
@@ -157,11 +165,12 @@ def remarks(tensors: list[TensorReport]) -> Iterator[str]:
     """For each tensor of a dump, the few words that say most about it."""
     jumped = False
     for tensor in tensors:
-        words = [tensor.problem or ", ".join(finding.kind for finding in tensor.findings)]
+        kinds = [finding.kind for finding in tensor.findings]
+        words = [tensor.problem or ", ".join(kinds)]
         if tensor.jump:
             words.insert(0, "<- the error jumps here")
-        elif jumped and tensor.statistics and not tensor.findings:
-            words = ["probably inherited"]
+        elif jumped and tensor.statistics and {*kinds} <= _INHERITABLE:
+            words.insert(0, "probably inherited")
         jumped |= tensor.jump
         yield "; ".join(filter(None, words))
 

@@ -1,11 +1,17 @@
 """Findings name planted bugs, and stay silent about noise."""
 
+import json
+
 import numpy as np
 import planted
 import pytest
+from jobs import values
 
-from tensorop import compare, validate
+from tensorop import Tensor, compare, validate
 from tensorop.checks import rearrangements, survey
+from tensorop.checks.page import page
+from tensorop.tensors.dtypes import ALL
+from tensorop.tensors.quant import parse_quant
 
 SEEDS = range(1000, 1012)
 
@@ -108,3 +114,25 @@ def test_a_gain_shows_through_rounding_noise():
 
 def test_explanations_can_be_switched_off():
     assert not findings(compare(np.arange(9) * 2, np.arange(9), explain=False))
+
+
+def test_reports_survive_any_types_shapes_and_values():
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        check_reports(rng)
+
+
+def check_reports(rng):
+    shape = tuple(rng.choice([1, 1, 2, 3, 9], rng.integers(5)).tolist())
+    types = [planted.pick(rng, ALL)] * 2 if rng.random() < 0.6 else rng.choice(ALL, 2)
+    sides = [Tensor(values(rng, dtype, shape, rng.random() < 0.5), dtype) for dtype in types]
+    for x in sides:
+        if x.dtype.is_integer and x.dtype.size < 8 and rng.random() < 0.3:
+            x.quant = parse_quant({"scale": rng.uniform(0.1, 1, shape[:1])})
+        if rng.random() < 0.2:
+            x.data = np.broadcast_to(x.data.flat[0], shape)
+    report = compare(*sides, **planted.pick(rng, ({}, {"ulp": 1}, {"rtol": 0.1})))
+    json.dumps(report.to_json(), allow_nan=False)
+    assert str(report).startswith("PASS" if report else "FAIL") and "</html>" in page(report, "")
+    for option, value in report.tensors[0].passing_tolerance.items():
+        assert compare(*sides, **{option: value})
