@@ -13,6 +13,7 @@ from ..ops import Job
 from ..tensors.dtypes import Array
 from ..tensors.errors import TensoropError, unknown
 from ..tensors.tensor import Box, Tensor, boxes
+from .memory import allocate
 
 _MODULES = {"reference": ".reference", "numba": ".cpu", "opencl": ".opencl"}
 BACKENDS = ("auto", *_MODULES)
@@ -75,7 +76,7 @@ def execute(
         job.op.check(job, inputs)
     arrays = [x.dense() for x in inputs]
     direct = out is not None and _is_safe_target(job, arrays, out)
-    target = out if direct and out is not None else np.empty(spec.shape, spec.dtype.storage)
+    target = out if direct and out is not None else allocate(spec)
     if target.size:
         backend.run(job, arrays, target)
     if out is not None and not direct:

@@ -11,7 +11,7 @@ from . import host
 from .convolutions import plan_convolve
 from .program import Program
 from .reductions import plan_pool, plan_reduce
-from .sweeps import mapping, plan_alone
+from .sweeps import mapping, plan_map
 
 
 class NumbaBackend:
@@ -36,7 +36,7 @@ class NumbaBackend:
                 case _ if not launch.out.size:
                     pass
                 case Map():
-                    plan_alone(program, mapping(launch))
+                    plan_map(program, mapping(launch))
                 case Reduce():
                     plan_reduce(program, launch)
                 case Pool():

@@ -175,7 +175,7 @@ def _plan_product(program: Program, launch: Convolve) -> None:
         depth_block=depth_block,
         scalars=program.table([program.place(view)[1] for view in scalars]),
         finish=kernel("mapping", lanes_of(finish), finish),
-        streaming=is_streamed(out) and column_side.run >= 256,
+        streaming=is_streamed(out) and column_side.run >= 1024 <= column_block,
         operand_count=len(operands),
         operands=program.table(operands),
         row_offsets=program.reserve(LOCAL, 8 * (row_block + BLOCK_ROWS)),
@@ -232,7 +232,8 @@ def _side(
     strides = [[s * part.dtype.size for s in (0, 0, 0, *part.strides)[-3:]] for part in parts]
     buffer, groups = _groups(program, side, side.rank - 6)
     outer_stride, middle_stride, inner_stride = strides[0]
-    layout = middle, inner, outer_stride, middle_stride, inner_stride, run
+    safe_offset = program.end_of(side) - int(taps.max(initial=0)) - 2 * BLOCK_BYTES
+    layout = middle, inner, outer_stride, middle_stride, inner_stride, safe_offset, run
     return Side(buffer, groups, program.table(taps), own.size, block, *layout), strides[1:]
 
 

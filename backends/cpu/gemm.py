@@ -15,7 +15,7 @@ from .formulas import evaluate
 from .host import BLOCK_BYTES, BLOCK_ROWS
 from .machine import Kernel, emitted, get, helper, invoke, put, record_at, stack
 from .records import NO_TAP, OPERAND_WORDS, Finishing, Product, Side, Tile
-from .vectors import I64, Lanes, Value, element_type
+from .vectors import I1, I64, Lanes, Value, element_type
 
 _product_at, _side_at, _finishing_at = record_at(Product), record_at(Side), record_at(Finishing)
 _FINISHING_BYTES = 8 * len(Finishing._fields)
@@ -24,10 +24,24 @@ _tile_record = stack(len(Tile._fields))
 
 def product(dtype: DType, step: Formula) -> Kernel:
     """Sums of `dtype` by `step`. Without one, each element is a pair of int16 taps."""
-    size = dtype.size
+    size, pairs = dtype.size, int(not step)
     width = BLOCK_BYTES // size
     copy_run = emitted(lambda *args: _copy_run(dtype, not step, *args), width)
     multiply_block = emitted(lambda *args: _multiply_block(dtype, step, *args), width)
+
+    @helper
+    def pack(
+        columns: Side, first: int, depth: int, runs: int, count: int, panels: int, safe: bool
+    ) -> None:
+        for tap in range(depth):
+            even, odd = (
+                get(columns.taps, (first + tap) << pairs),
+                get(columns.taps, (first + tap << pairs) + pairs),
+            )
+            line = panels + tap * BLOCK_BYTES
+            for run in range(0, 3 * count, 3):
+                source, place, length = get(runs, run), get(runs, run + 1), get(runs, run + 2)
+                copy_run(line + place, source, columns.inner_stride, length, even, odd, safe)
 
     def multiply(plan_address: int, task: int, buffers: int, local: int) -> None:
         plan = _product_at(plan_address)
@@ -50,17 +64,13 @@ def product(dtype: DType, step: Formula) -> Kernel:
             column_addresses, breadth, columns.inner_stride, width, panel_bytes, runs
         )
 
+        last = get(column_addresses, breadth - 1) - base_address(columns.buffer, buffers, local)
+        overhang_is_safe = last <= columns.safe_offset
+
         pitch, first = (columns.block + width) * size, 0
         while True:
             depth = min(plan.depth_block, plan.depth - first)
-            for tap in range(depth):
-                for run in range(run_count):
-                    source, target = get(runs, 3 * run), panels + get(runs, 3 * run + 1)
-                    target += tap * BLOCK_BYTES
-                    length = get(runs, 3 * run + 2)
-                    copy_run(
-                        target, source, columns.inner_stride, length, columns.taps, first + tap
-                    )
+            pack(columns, first, depth, runs, run_count, panels, overhang_is_safe)
             for row in range(0, height, BLOCK_ROWS):
                 strip = min(BLOCK_ROWS, height - row)
                 sums = local + plan.sums + (row * pitch if plan.depth > plan.depth_block else 0)
@@ -171,18 +181,19 @@ def _word(lanes: Lanes, table: Value, index: Value) -> Value:
 def _copy_run(dtype: DType, pairs: bool, lanes: Lanes, *args: Value) -> None:
     """Copy one tap of a run as a whole vector. Later runs overwrite what hangs over."""
     builder = lanes.builder
-    target, source, stride, length, taps, tap = args
+    target, source, stride, length, first, second, safe = args
+    element = INT16 if pairs else dtype
+    way = lanes.access(stride, builder.trunc(safe, I1), element)
+
+    def load(tap: Value) -> Value:
+        return lanes.load(builder.add(source, tap), stride, length, element, way)
+
+    even = load(first)
     if not pairs:
-        address = builder.add(source, _word(lanes, taps, tap))
-        lanes.write(target, lanes.load(address, stride, length, dtype))
+        lanes.write(target, even)
         return
-    first, second = (_word(lanes, taps, builder.add(builder.add(tap, tap), I64(i))) for i in (0, 1))
-    even = lanes.load(builder.add(source, first), stride, length, INT16)
     odd = lanes.first_of(
-        (
-            builder.icmp_signed("!=", second, I64(NO_TAP)),
-            lambda: lanes.load(builder.add(source, second), stride, length, INT16),
-        ),
+        (builder.icmp_signed("!=", second, I64(NO_TAP)), lambda: load(second)),
         (None, lambda: even.type(None)),
     )
     order = [lane + half for lane in range(lanes.count) for half in (0, lanes.count)]

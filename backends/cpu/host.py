@@ -16,6 +16,7 @@ def has(feature: str) -> bool:
     return f"+{feature}" in FEATURES.split(",")
 
 
+LINE_BYTES = 64
 VECTOR_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 
@@ -26,7 +27,7 @@ BLOCK_BYTES = VECTOR_BYTES * VECTOR_REGISTERS // 8
 
 def lanes_for(widest: int) -> int:
     """Elements that a loop takes at a step: several vectors, to hide latency and branches."""
-    return min(64, min(4 * VECTOR_BYTES, 128) // widest)
+    return min(4 * VECTOR_BYTES, 128) // widest
 
 
 def target_machine() -> llvm.TargetMachine:

@@ -12,12 +12,13 @@ import numpy as np
 
 from ...ops.kernel.views import Buffer, View
 from ...tensors.dtypes import Array
+from .host import LINE_BYTES
 from .loader import kernel
 from .records import ABSOLUTE, FIRST_ARGUMENT, LOCAL, SHARED, Phase
 
 _CYCLES_A_THREAD = 100_000  # less work than this does not repay waking one
 _KEPT_SCRATCH = 128 << 20  # bytes that a thread holds on to, to spare the next call's page faults
-_LINE = 64
+_SLACK = 576  # no multiple of 512, so that equal buffers fall in different cache sets
 
 
 class Program:
@@ -37,9 +38,9 @@ class Program:
         return int(self._tables[-1].ctypes.data)
 
     def reserve(self, scratch: int, nbytes: int) -> int:
-        """The offset of new LOCAL or SHARED scratch, with a spare line behind it."""
+        """The offset of new LOCAL or SHARED scratch, with room for vectors to overhang."""
         offset = self.scratch_bytes[scratch]
-        self.scratch_bytes[scratch] += -(-nbytes // _LINE) * _LINE + _LINE
+        self.scratch_bytes[scratch] += -(-nbytes // LINE_BYTES) * LINE_BYTES + _SLACK
         return offset
 
     def make_local(self, buffer: Buffer, nbytes: int) -> None:
@@ -57,6 +58,11 @@ class Program:
                 self._places[buffer] = SHARED, self.reserve(SHARED, buffer.nbytes)
         number, offset = self._places[buffer]
         return number, offset + view.offset * view.dtype.size
+
+    def end_of(self, view: View) -> int:
+        """The offset at which the readable memory behind a view ends."""
+        number, start = self.place(view._replace(offset=0))
+        return start + view.buffer.nbytes + (_SLACK if number == SHARED else 0)
 
     def add(self, phase: Phase, cycles: float) -> None:
         self._phases.extend(phase)
@@ -105,9 +111,9 @@ _kept = _Kept()
 def _scratch(kind: int, nbytes: int) -> tuple[Array, int]:
     """Memory of the calling thread, and its first aligned address."""
     scratch = _kept.scratch[kind]
-    if nbytes and scratch[0].size < nbytes + _LINE:
-        memory = np.empty(nbytes + _LINE, np.uint8)
-        scratch = memory, -(-memory.ctypes.data // _LINE) * _LINE
+    if nbytes and scratch[0].size < nbytes + LINE_BYTES:
+        memory = np.empty(nbytes + LINE_BYTES, np.uint8)
+        scratch = memory, -(-memory.ctypes.data // LINE_BYTES) * LINE_BYTES
         if nbytes <= _KEPT_SCRATCH:
             _kept.scratch[kind] = scratch
     return scratch

@@ -67,6 +67,7 @@ class Side(NamedTuple):
     outer_stride: int
     middle_stride: int
     inner_stride: int
+    safe_offset: int  # up to here, two whole vectors from any tap on lie inside the buffer
     run: int  # the finish's operands step evenly within runs of this many
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ...ops.kernel.expr import Expr, Formula, literal, load, trace, variable
-from ...ops.kernel.launches import Fold, Map
+from ...ops.kernel.launches import Fold, Map, copy
 from ...ops.kernel.views import Buffer, View, merge_axes
 from ...tensors.tensor import Shape
 from .host import lanes_for
@@ -15,7 +15,8 @@ from .records import MAX_OPERANDS, Operand, Phase, Sweep, Tile
 
 TASK_ELEMENTS = 1 << 16
 FUSED_ELEMENTS = 1 << 13  # a task of several passes should stay in the first-level cache
-STREAMING_BYTES = 16 << 20  # an output this large would leave the cache before it is read
+STREAMING_BYTES = 28 << 20  # an output this large would leave the cache before it is read
+_LONG_ROW_BYTES = 4096
 
 
 class Pass(NamedTuple):
@@ -75,6 +76,19 @@ def windowed(
     formulas = value, trace(start, []), trace(step(total), views)
     views = [view.broadcast((*out.shape, *taps)) for view in views]
     return Pass(views, ("mapping", lanes_of(*formulas), *formulas), taps=2)
+
+
+def plan_map(program: Program, work: Pass) -> None:
+    """Where short rows repeat in large blocks, as in tile, one block is made and then copied."""
+    out, *inputs = views = merge_axes(work.views)
+    for axis in range(out.rank - 2):
+        block = out.transpose(*range(axis + 1, out.rank))
+        repeats = all(view.strides[axis] == 0 for view in inputs) and block.is_dense()
+        if repeats and out.shape[-1] < _LONG_ROW_BYTES // out.dtype.size <= block.size:
+            plan_map(program, work._replace(views=[view.slice(axis, 0, 1) for view in views]))
+            work = mapping(copy(out.slice(axis, 1, out.shape[axis] - 1), out.slice(axis, 0, 1)))
+            break
+    plan_alone(program, work)
 
 
 def plan_alone(program: Program, work: Pass) -> None:
@@ -207,7 +221,7 @@ def _sweep(program: Program, work: Pass, grid: int, following: int, may_stream: 
         table += (buffer, *Operand(offset, *(stride * view.dtype.size for stride in own)))
         table += (stride * view.dtype.size for stride in outer)
     out, across = whole[0], bool(work.across) and inner[0].strides[columns] == 0
-    long_rows = width * out.dtype.size >= 512 and inner[0].strides[columns] == 1
+    long_rows = width * out.dtype.size >= _LONG_ROW_BYTES and inner[0].strides[columns] == 1
     streaming = may_stream and long_rows and is_streamed(out)
     tile = Tile(shape[rows], shape[columns], width, *out.shape[end:])._replace(streaming=streaming)
     outer = (*out.shape[:grid], *(shape[axis] for axis in axes))
@@ -225,4 +239,4 @@ def _sweep(program: Program, work: Pass, grid: int, following: int, may_stream: 
 
 
 def is_streamed(out: View) -> bool:
-    return out.buffer.slot is not None and out.buffer.nbytes >= STREAMING_BYTES
+    return out.buffer.slot is not None and out.size * out.dtype.size >= STREAMING_BYTES

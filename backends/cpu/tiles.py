@@ -1,51 +1,96 @@
 """The innermost loops, in numba, around a formula: one kernel for every shape and stride."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from numba import types
 from numba.core import cgutils
 
 from ...ops.kernel.expr import Formula, Instruction
 from ...tensors.dtypes import DType
 from .formulas import evaluate
-from .host import VECTOR_BYTES
+from .host import LINE_BYTES
 from .machine import Kernel, emitted, record_at
 from .records import OPERAND_WORDS, Operand, Tile
-from .vectors import I64, Lanes, Value, element_type
+from .vectors import ACCESS_BITS, I64, Lanes, Value, element_type
 
 _tile_at, _operand_at = record_at(Tile), record_at(Operand)
+
+
+def _fields(lanes: Lanes, address: Value, first: int, count: int) -> list[Value]:
+    builder = lanes.builder
+    fields = [lanes.read(builder.add(address, I64(8 * (first + i))), I64) for i in range(count)]
+    for field in fields:  # no store of the kernel changes its tables, so these may leave the loops
+        field.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return fields
+
+
+def _tile(lanes: Lanes, address: Value) -> Any:
+    return Tile(*_fields(lanes, address, 0, len(Tile._fields)))
+
+
+def _operand(lanes: Lanes, table: Value, index: int) -> Any:
+    return Operand(*_fields(lanes, table, index * OPERAND_WORDS, OPERAND_WORDS))
+
+
+def _loads(*formulas: Formula) -> list[Instruction]:
+    return list(
+        dict.fromkeys(leaf for formula in formulas for leaf in formula if leaf.op == "load")
+    )
+
+
+def _classifier(count: int, loads: Sequence[Instruction]) -> Any:
+    """ways(tile, table, overhang) packs, for each load, the quickest access that is safe when
+    vectors reach `overhang` lanes past the tile's last column."""
+    assert len(loads) * ACCESS_BITS < 64
+
+    def emit(lanes: Lanes, tile_address: Value, table: Value, overhang: Value) -> Value:
+        builder, tile, ways = lanes.builder, _tile(lanes, tile_address), I64(0)
+        for position, leaf in enumerate(loads):
+            last, *strides = operand = _operand(lanes, table, leaf.payload)
+            for size, stride in zip(
+                (tile.rows, tile.columns, tile.tap_rows, tile.tap_columns), strides, strict=True
+            ):
+                reach = builder.mul(builder.sub(size, I64(1)), stride)
+                last = builder.add(
+                    last, builder.select(builder.icmp_signed(">", reach, I64(0)), reach, I64(0))
+                )
+            # Anything before the tile's last element is the same buffer, so only that one matters.
+            safe = lanes.stays_in_page(
+                last, builder.mul(builder.add(overhang, I64(1)), operand.column)
+            )
+            way = lanes.access(operand.column, safe, leaf.dtype)
+            ways = builder.or_(ways, builder.shl(way, I64(position * ACCESS_BITS)))
+        return ways
+
+    return emitted(emit, count, types.int64)
 
 
 class _Position:
     """`active` lanes from one row and column of a tile, in each of its operands."""
 
-    def __init__(self, lanes: Lanes, table: Value, row: Value, column: Value, active: Value):
-        self.lanes, self.table, self.active = lanes, table, active
-        self.indices = [row, column]
+    def __init__(
+        self, lanes: Lanes, loads: Sequence[Instruction], table: Value, ways: Value, *where: Value
+    ) -> None:
+        self.lanes, self.loads, self.table, self.ways = lanes, loads, table, ways
+        *self.indices, self.active = where
 
-    def field(self, table: Value, word: int) -> Value:
+    def locate(self, index: int) -> tuple[Value, Value, Value]:
         builder = self.lanes.builder
-        value = self.lanes.read(builder.add(table, I64(8 * word)), I64)
-        # No store of the kernel changes its tables, so these loads may leave the loops.
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-        return value
-
-    def locate(self, operand: int) -> tuple[Value, Value, Value]:
-        builder = self.lanes.builder
-        address, *strides = (
-            self.field(self.table, operand * OPERAND_WORDS + word) for word in range(OPERAND_WORDS)
-        )
-        for index, stride in zip(self.indices, strides, strict=False):
-            address = builder.add(address, builder.mul(index, stride))
-        return address, strides[1], self.active
+        address, *strides = operand = _operand(self.lanes, self.table, index)
+        for step, stride in zip(self.indices, strides, strict=False):
+            address = builder.add(address, builder.mul(step, stride))
+        return address, operand.column, self.active
 
     def read(self, leaf: Instruction, args: Sequence[Value]) -> Value:
         lanes = self.lanes
         if leaf.op == "scalar":
-            address = self.field(self.table, leaf.payload * OPERAND_WORDS)
+            address = _operand(lanes, self.table, leaf.payload).address
             return lanes.splat(lanes.read(address, element_type(leaf.dtype)))
         if leaf.op == "take":
             return lanes.take(*self.locate(leaf.payload), leaf.dtype, args[0])
-        return lanes.load(*self.locate(leaf.payload), leaf.dtype)
+        way = lanes.builder.lshr(self.ways, I64(self.loads.index(leaf) * ACCESS_BITS))
+        return lanes.load(*self.locate(leaf.payload), leaf.dtype, way)
 
     def evaluate(self, formula: Formula, **variables: Value) -> Value:
         return evaluate(self.lanes, formula, variables, self.read)
@@ -53,35 +98,41 @@ class _Position:
 
 def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ()) -> Kernel:
     """out = value. With a step, value is a function of `total`, folded over the taps from start."""
+    loads = _loads(value, step)
 
-    def emit(lanes: Lanes, tile: Value, table: Value, *where: Value) -> None:
-        builder, position = lanes.builder, _Position(lanes, table, *where)
-        fields = Tile(*(position.field(tile, word) for word in range(len(Tile._fields))))
+    def emit(lanes: Lanes, tile_address: Value, streaming: Value, *args: Value) -> None:
+        builder, position = lanes.builder, _Position(lanes, loads, *args)
+        builder.function.attributes.add("optsize")  # unrolling would only slow the compiler
         variables = {}
         if step:
+            tile = _tile(lanes, tile_address)
             total = cgutils.alloca_once_value(builder, position.evaluate(start))
-            with cgutils.loop_nest(builder, (fields.tap_rows, fields.tap_columns), I64) as taps:
+            with cgutils.loop_nest(builder, (tile.tap_rows, tile.tap_columns), I64) as taps:
                 position.indices[2:] = taps
                 builder.store(position.evaluate(step, total=builder.load(total)), total)
             del position.indices[2:]
             variables["total"] = builder.load(total)
-        lanes.store(*position.locate(0), position.evaluate(value, **variables), fields.streaming)
+        lanes.store(*position.locate(0), position.evaluate(value, **variables), streaming)
 
-    compute, size = emitted(emit, count), value[-1].dtype.size
-    alignment = min(VECTOR_BYTES, count * size)
+    compute, classify, size = emitted(emit, count), _classifier(count, loads), value[-1].dtype.size
+    alignment = min(LINE_BYTES, count * size)
 
     def map_tile(tile_address: int, table: int) -> None:
         tile, out = _tile_at(tile_address), _operand_at(table)
+        whole, partial = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
+        streaming = tile.streaming and out.address % size == 0
         left = 0
         while left < tile.columns:
             right = min(left + tile.width, tile.columns)
             for row in range(tile.rows):
-                column, active = left, count
-                if tile.streaming:  # a short first step aligns the rest, as such stores demand
-                    active -= (out.address + row * out.row + left * size) % alignment // size
+                column, end = left, left + count
+                if streaming:  # a short first step aligns the rest, as such stores demand
+                    end -= (out.address + row * out.row + left * size) % alignment // size
                 while column < right:
-                    compute(tile_address, table, row, column, min(active, right - column))
-                    column, active = column + active, count
+                    active = min(end, right) - column
+                    ways = whole if active == count else partial
+                    compute(tile_address, streaming, table, ways, row, column, active)
+                    column, end = end, end + count
             left = right
 
     return map_tile
@@ -89,36 +140,47 @@ def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ())
 
 def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Formula) -> Kernel:
     """Combines the terms of each row into the output, which has one element for the row."""
-    element = element_type(dtype)
+    loads = _loads(term)
 
-    def fold_row(lanes: Lanes, table: Value, row: Value, columns: Value) -> None:
+    def fold_row(
+        lanes: Lanes,
+        table: Value,
+        whole_ways: Value,
+        partial_ways: Value,
+        row: Value,
+        columns: Value,
+    ) -> None:
         builder = lanes.builder
+        builder.function.attributes.add("optsize")
         neutral = evaluate(lanes, start, {})
         total = cgutils.alloca_once_value(builder, neutral)
-        with cgutils.for_range_slice(builder, I64(0), columns, I64(count)) as (column, _):
-            rest = builder.sub(columns, column)
-            whole = builder.icmp_signed(">=", rest, I64(count))
-            active = builder.select(whole, I64(count), rest)
-            terms = _Position(lanes, table, row, column, active).evaluate(term)
-            masked = lanes.first_of(
-                (whole, lambda: terms),
-                (None, lambda: builder.select(lanes.below(active), terms, neutral)),
+
+        def include(terms: Value) -> None:
+            builder.store(evaluate(lanes, combine, {"a": builder.load(total), "b": terms}), total)
+
+        rest = builder.urem(columns, I64(count))
+        end = builder.sub(columns, rest)
+        with cgutils.for_range_slice(builder, I64(0), end, I64(count)) as (column, _):
+            include(
+                _Position(lanes, loads, table, whole_ways, row, column, I64(count)).evaluate(term)
             )
-            builder.store(evaluate(lanes, combine, {"a": builder.load(total), "b": masked}), total)
+        tail = _Position(lanes, loads, table, partial_ways, row, end, rest)
+        with builder.if_then(builder.icmp_signed("!=", rest, I64(0))):
+            include(builder.select(lanes.below(rest), tail.evaluate(term), neutral))
         result = builder.load(total)
         while (half := result.type.count // 2) > 0:
             a, b = (lanes.shuffle(result, result, range(i, i + half)) for i in (0, half))
             result = evaluate(Lanes(builder, half), combine, {"a": a, "b": b})
-        address, _, _ = _Position(lanes, table, row, I64(0), I64(1)).locate(0)
-        single = Lanes(builder, 1)
-        earlier = single.splat(lanes.read(address, element))
+        address, single = tail.locate(0)[0], Lanes(builder, 1)
+        earlier = single.splat(lanes.read(address, element_type(dtype)))
         lanes.write(address, evaluate(single, combine, {"a": earlier, "b": result}))
 
-    compute = emitted(fold_row, count)
+    compute, classify = emitted(fold_row, count), _classifier(count, loads)
 
     def fold_tile(tile_address: int, table: int) -> None:
         tile = _tile_at(tile_address)
+        whole, partial = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
         for row in range(tile.rows):
-            compute(table, row, tile.columns)
+            compute(table, whole, partial, row, tile.columns)
 
     return fold_tile

@@ -17,6 +17,8 @@ Value = Any
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _FLOATS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
 _PAGE = 4096
+_CAREFUL, _CONTIGUOUS, _REPEATED, _EVERY_OTHER = 0, 1, 2, 4
+ACCESS_BITS = 3
 
 
 def element_type(dtype: DType) -> ir.Type:
@@ -61,54 +63,60 @@ class Lanes:
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, args)
 
-    def first_of(self, *cases: tuple[Value | None, Callable[[], Value]]) -> Value:
+    def first_of(self, *cases: tuple[Value | None, Callable[[], Value]], odds: int = 20) -> Value:
         """if / elif / else: the value of the first case whose condition holds."""
         builder = self.builder
         done, results = builder.append_basic_block(), []
         for condition, emit in cases:
             if condition is not None:
                 taken, otherwise = builder.append_basic_block(), builder.append_basic_block()
-                builder.cbranch(condition, taken, otherwise).set_weights([20, 1])
+                builder.cbranch(condition, taken, otherwise).set_weights([odds, 1])
                 builder.position_at_end(taken)
             results.append((emit(), builder.block))
             builder.branch(done)
             builder.position_at_end(done if condition is None else otherwise)
-        if isinstance(results[0][0].type, ir.VoidType):
+        if results[0][0] is None or isinstance(results[0][0].type, ir.VoidType):
             return None
         merged = builder.phi(results[0][0].type)
         for result in results:
             merged.add_incoming(*result)
         return merged
 
-    def load(self, address: Value, stride: Value, active: Value, dtype: DType) -> Value:
+    def access(self, stride: Value, safe: Value, dtype: DType) -> Value:
+        """How `load` may read: `safe` says that a vector or two past any element is readable."""
+        builder, way = self.builder, I64(_CAREFUL)
+        for step, quick in ((1, _CONTIGUOUS), (2, _EVERY_OTHER)):
+            fits = builder.and_(safe, builder.icmp_signed("==", stride, I64(step * dtype.size)))
+            way = builder.select(fits, I64(quick), way)
+        return builder.select(builder.icmp_signed("==", stride, I64(0)), I64(_REPEATED), way)
+
+    def stays_in_page(self, address: Value, nbytes: Value) -> Value:
+        """Whether so many bytes are readable because the first is."""
+        builder = self.builder
+        end = builder.add(builder.and_(address, I64(_PAGE - 1)), nbytes)
+        return builder.icmp_signed("<=", end, I64(_PAGE))
+
+    def load(self, address: Value, stride: Value, active: Value, dtype: DType, way: Value) -> Value:
         """`active` elements, `stride` apart. The other lanes hold anything."""
         builder, element = self.builder, element_type(dtype)
 
-        def readable(step: int) -> Value:
-            # Reading past the last element is harmless as long as it stays in the first's page.
-            room = I64(_PAGE - step * self.count * dtype.size)
-            safe = builder.icmp_signed("<=", builder.and_(address, I64(_PAGE - 1)), room)
-            if step == 1:
-                safe = builder.or_(safe, builder.icmp_signed("==", active, I64(self.count)))
-            return builder.and_(safe, builder.icmp_signed("==", stride, I64(step * dtype.size)))
+        def allows(quick: int) -> Value:
+            return builder.icmp_signed("!=", builder.and_(way, I64(quick)), I64(0))
 
         def every_other() -> Value:
             both = self.read(address, ir.VectorType(element, 2 * self.count))
             return self.shuffle(both, both, range(0, 2 * self.count, 2))
 
-        def gathered() -> Value:
+        def careful() -> Value:
             buffer = self._buffer(element)
             self._strided_copy(element, buffer, I64(dtype.size), address, stride, active)
             return self.read(buffer, self.vector(element))
 
         return self.first_of(
-            (readable(1), lambda: self.read(address, self.vector(element))),
-            (
-                builder.icmp_signed("==", stride, I64(0)),
-                lambda: self.splat(self.read(address, element)),
-            ),
-            (readable(2), every_other),
-            (None, gathered),
+            (allows(_CONTIGUOUS), lambda: self.read(address, self.vector(element))),
+            (allows(_REPEATED), lambda: self.splat(self.read(address, element))),
+            (allows(_EVERY_OTHER), every_other),
+            (None, careful),
         )
 
     def take(
@@ -126,41 +134,61 @@ class Lanes:
             lanes = (builder.extract_element(places, I32(lane)) for lane in range(self.count))
             return self._gather(element, [builder.add(address, place) for place in lanes])
 
-        return self.first_of(
-            (
-                self.none(differs),
-                lambda: self.load(builder.add(address, first), stride, active, dtype),
-            ),
-            (None, gathered),
-        )
+        def together() -> Value:
+            start = builder.add(address, first)
+            whole = builder.and_(
+                builder.icmp_signed("==", active, I64(self.count)),
+                builder.icmp_signed("==", stride, I64(dtype.size)),
+            )
+            return self.load(start, stride, active, dtype, self.access(stride, whole, dtype))
+
+        return self.first_of((self.none(differs), together), (None, gathered))
 
     def store(
         self, address: Value, stride: Value, active: Value, value: Value, streaming: Value
     ) -> None:
         builder, element = self.builder, value.type.element
         size = _size(element)
-        whole = builder.and_(
-            builder.icmp_signed("==", stride, I64(size)),
-            builder.icmp_signed("==", active, I64(self.count)),
-        )
+        contiguous = builder.icmp_signed("==", stride, I64(size))
         align = min(host.VECTOR_BYTES, size * self.count)
-        aligned = builder.icmp_signed("==", builder.and_(address, I64(align - 1)), I64(0))
-        streams = builder.and_(aligned, builder.icmp_signed("!=", streaming, I64(0)))
 
         def past_the_cache() -> Value:
             store = self.write(address, value, align)
             store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
             return store
 
+        def whole() -> Value:
+            cached = builder.icmp_signed("==", streaming, I64(0))
+            self.first_of((cached, lambda: self.write(address, value)), (None, past_the_cache))
+
         def scattered() -> Value:
             buffer = self._buffer(element)
             self.write(buffer, value)
-            return self._strided_copy(element, address, stride, buffer, I64(size), active)
+            self._strided_copy(element, address, stride, buffer, I64(size), active)
 
         self.first_of(
-            (builder.and_(whole, builder.not_(streams)), lambda: self.write(address, value)),
-            (whole, past_the_cache),
+            (builder.and_(contiguous, builder.icmp_signed("==", active, I64(self.count))), whole),
+            (contiguous, lambda: self._store_first(address, active, value)),
             (None, scattered),
+        )
+
+    def _store_first(self, address: Value, active: Value, value: Value) -> None:
+        """Store fewer lanes than there are: half of what is left for each bit of the count."""
+        builder, half = self.builder, value.type.count // 2
+        if not half:
+            return
+        low, high = (self.shuffle(value, value, range(i, i + half)) for i in (0, half))
+        taken = builder.and_(active, I64(half))
+
+        def store_low() -> Value:
+            self.write(address, low)
+            return high
+
+        rest = self.first_of(
+            (builder.icmp_signed("!=", taken, I64(0)), store_low), (None, lambda: low), odds=1
+        )
+        self._store_first(
+            builder.add(address, builder.mul(taken, I64(_size(low.type.element)))), active, rest
         )
 
     def _buffer(self, element: ir.Type) -> Value:

@@ -1,0 +1,38 @@
+"""Memory for outputs. Faulting in fresh pages can cost more than computing what goes in them,
+so the memory of the last few large outputs serves again once nothing refers to it."""
+
+import contextlib
+import weakref
+from collections import deque
+
+import numpy as np
+
+from ..tensors.dtypes import Array
+from ..tensors.tensor import Spec
+
+_REUSED_BYTES = range(128 << 10, 256 << 20)
+_LINE = 64
+_idle: deque[Array] = deque(maxlen=2)
+
+
+def allocate(spec: Spec) -> Array:
+    """An uninitialised dense array."""
+    nbytes = spec.nbytes
+    if nbytes not in _REUSED_BYTES:
+        return np.empty(spec.shape, spec.dtype.storage)
+    block = _block(nbytes + _LINE)
+    start = -block.ctypes.data % _LINE
+    # The memoryview stops numpy from tying later views to `block` itself: they all hold `owner`.
+    owner = np.frombuffer(block.data[start : start + nbytes], spec.dtype.storage)
+    weakref.finalize(owner, _idle.append, block).atexit = False
+    return owner.reshape(spec.shape)
+
+
+def _block(nbytes: int) -> Array:
+    with contextlib.suppress(IndexError):  # another thread took it
+        for _ in range(len(_idle)):
+            block = _idle.pop()
+            if nbytes <= block.size <= 2 * nbytes:
+                return block
+            _idle.appendleft(block)
+    return np.empty(nbytes, np.uint8)
