@@ -26,7 +26,7 @@ def _arithmetic(
         return wrapped
     # A result that wrapped is off by at least the type's whole range, which float64 can see.
     near, limits = function(a.astype(np.float64), b.astype(np.float64)), np.iinfo(a.dtype)
-    limit = np.where(near < 0, a.dtype.type(limits.min), a.dtype.type(limits.max))
+    limit = np.where(near < wrapped, a.dtype.type(limits.min), a.dtype.type(limits.max))
     return np.where(np.abs(near - wrapped) > 2.0 ** (limits.bits - 1), limit, wrapped)
 
 
