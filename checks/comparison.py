@@ -14,7 +14,7 @@ from .survey import Progress, no_progress
 from .tolerance import Tolerance, by_real_value, default_rule
 
 if TYPE_CHECKING:
-    from .evidence import Evidence
+    from .findings.evidence import Evidence
 
 DEFAULT = Tolerance()
 
@@ -27,12 +27,16 @@ def compare_tensors(
     name: str = "out",
     explain: bool = True,
     progress: Progress = no_progress,
+    earlier: int = 0,
 ) -> TensorReport:
-    """Compare with no knowledge of the operator. `explain` looks for findings on a failure."""
-    report = judge(pair_of(actual, expected, tolerance), name, explain, progress)
+    """Compare with no knowledge of the operator. `explain` looks for findings on a failure.
+
+    `earlier` is as for `screened_tally`.
+    """
+    report = judge(pair_of(actual, expected, tolerance), name, explain, progress, earlier)
     report.notes += _remarks_on_types(actual.spec, expected.spec)
     if explain and report.statistics:
-        from .patterns import noise_remarks
+        from .findings.patterns import noise_remarks
 
         report.notes += noise_remarks(report)
     return report
@@ -48,6 +52,7 @@ def judge(
     name: str,
     explain: bool,
     progress: Progress = no_progress,
+    earlier: int = 0,
     known_mistakes: Callable[["Evidence"], list[Finding]] | None = None,
 ) -> TensorReport:
     report = TensorReport(name, "failed", pair.actual.spec, pair.expected.spec, str(pair.rule))
@@ -55,19 +60,20 @@ def judge(
     if pair.actual.shape != pair.shape:
         report.problem = f"the shape is {list(pair.actual.shape)}, not {list(pair.shape)}"
         if explain and pair.actual.data.size == pair.size > 0:
-            from .rearrangements import reshaped
+            from .findings.rearrangements import reshaped
 
             report.findings = reshaped(pair)
         return report
-    report.tally = screened_tally(pair, progress)
+    report.tally = screened_tally(pair, progress, earlier)
     if report.tally.passes(pair):
         report.status = "passed"
+        report.relative_l2 = None if report.tally.max_abs_error else 0.0
     else:
         report.tally, report.statistics, positions = survey.measure(pair, progress)
         report.relative_l2 = report.statistics.norms.relative_l2
         if explain:
-            from .evidence import Evidence
-            from .patterns import find_patterns
+            from .findings.evidence import Evidence
+            from .findings.patterns import find_patterns
 
             evidence = Evidence(pair, report.tally, report.statistics, positions)
             mistakes = known_mistakes(evidence) if known_mistakes else []

@@ -46,7 +46,7 @@ class Expectation:
         dtype, data = self.expected.dtype, self.expected.dense()
         if dtype.is_float:
             zero, nan = encode(np.array([0, np.nan]), dtype)
-            return np.where(np.isnan(self.expected.values()), zero, nan)
+            return np.asarray(np.where(np.isnan(self.expected.values()), zero, nan), order="C")
         top_bit = 1 if dtype is BOOL else 1 << dtype.bits - 1
         flipped: Array = np.array(data.view(unsigned(dtype.size).storage) ^ top_bit, order="C")
         return flipped.view(dtype.storage)

@@ -1,6 +1,6 @@
 """What one tensor holds: its range, mean and special values, and slices of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def sliced(tensor: Tensor, subscript: str) -> Array:
     """The stored numbers at a subscript such as `0, :, 2:5` or `..., -1`."""
     text = subscript.strip().removeprefix("[").removesuffix("]").strip().removesuffix(",")
     try:
-        part = np.asarray(tensor.data[tuple(map(_index, text.split(","))) if text else ...])
+        part = np.asarray(tensor.data[tuple(map(_index, (text or "...").split(",")))])
     except (IndexError, ValueError, OverflowError) as error:
         raise TensoropError(f"the slice {subscript!r} of {tensor.spec}: {error}") from None
     if part.size > MAX_SLICE:
@@ -72,7 +72,7 @@ def sliced(tensor: Tensor, subscript: str) -> Array:
     return decode(part.astype(tensor.dtype.storage), tensor.dtype)
 
 
-def _index(text: str) -> object:
+def _index(text: str) -> Any:
     if text.strip() == "...":
         return ...
     if not 0 < text.count(":") <= 2:

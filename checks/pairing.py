@@ -111,29 +111,31 @@ def compare_dumps(
 ) -> Report:
     """Compare the matched tensors. `progress` gets `TICKS` for each."""
 
-    def compare(match: Match, explain: bool, progress: Progress = no_progress) -> TensorReport:
+    def compare(match: Match, explain: bool, progress: Progress, earlier: int) -> TensorReport:
         if match.actual is None or match.expected is None:
             return _missing(match, actual, expected)
         sides = _read(match, actual, expected)
         advance = per_tensor(progress, sides[0].data.size)
         return compare_tensors(
-            *sides, tolerance, name=match.name, explain=explain, progress=advance
+            *sides, tolerance, name=match.name, explain=explain, progress=advance, earlier=earlier
         )
 
-    reports, budget = [], EXPLAINED * explain
+    reports, budget, done = [], EXPLAINED * explain, 0
     for match in matches:
-        reports.append(compare(match, budget > 0, progress))
-        budget -= bool(reports[-1].statistics)
-    if len(reports) > 1 and not all(reports):
-        for match, report in zip(matches, reports, strict=True):
-            if report.passed and report.tally:
-                differs = report.tally.max_abs_error > 0
-                pair = pair_of(*_read(match, actual, expected), tolerance) if differs else None
-                report.relative_l2 = norms(pair).relative_l2 if pair else 0.0
-        for index in _jumps(reports)[:EXPLAINED]:
-            if explain and not reports[index].heat_maps:
-                reports[index] = compare(matches[index], True)
-            reports[index].jump = True
+        reports.append(report := compare(match, budget > 0, progress, done))
+        budget -= bool(report.statistics)
+        done += report.elements
+    if len(reports) == 1 or all(reports):
+        return Report(reports)
+    # Only now that something has failed is the error of the passing tensors of interest.
+    for match, report in zip(matches, reports, strict=True):
+        if report.passed and report.tally and report.tally.max_abs_error:
+            pair = pair_of(*_read(match, actual, expected), tolerance)
+            report.relative_l2 = norms(pair).relative_l2
+    for rank, index in enumerate(_jumps(reports)):
+        if explain and rank < EXPLAINED and not reports[index].heat_maps:
+            reports[index] = compare(matches[index], True, no_progress, done)
+        reports[index].jump = True
     return Report(reports)
 
 

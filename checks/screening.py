@@ -13,14 +13,15 @@ from ..tensors.tensor import Spec, Tensor
 from .pairs import Pair
 from .survey import Progress, Tally, tally
 
-WORTHWHILE = 1 << 23  # elements from which loading the kernel repays itself
+WORTHWHILE = 1 << 24  # elements, of one tensor or a dump so far, that repay loading the kernel
 _ROW = 1 << 13  # elements that are cleared together
 _ROWS = 1 << 12  # rows to a launch, between reports of progress
 
 
-def screened_tally(pair: Pair, progress: Progress) -> Tally:
-    """What `survey.tally` gives, sooner."""
-    flat = _flattened(pair) if pair.size >= WORTHWHILE else None
+def screened_tally(pair: Pair, progress: Progress, earlier: int = 0) -> Tally:
+    """What `survey.tally` gives, sooner. `earlier` counts the elements that a dump had before."""
+    repays = earlier + pair.size >= WORTHWHILE and pair.size >= 8 * _ROW
+    flat = _flattened(pair) if repays else None
     if flat is None:
         return tally(pair, progress)
     total = Tally()

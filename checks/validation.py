@@ -12,8 +12,8 @@ from ..ops.declaration import Inputs
 from ..tensors.tensor import Spec, Tensor
 from .bounds import is_float_product
 from .comparison import DEFAULT, judge
-from .diagnosis import known_mistakes, narrowed_inputs
 from .expectation import Expectation, expect
+from .findings.diagnosis import known_mistakes, narrowed_inputs
 from .mistakes import narrowed
 from .precision import Narrowing, accepted_narrowings
 from .reports import TensorReport

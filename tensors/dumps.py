@@ -23,7 +23,7 @@ from .tensor import Shape, Spec, Tensor
 
 _INDEX_SUFFIX = ".index.json"
 _MAX_INDEX = 100 << 20
-_PROSE = re.compile(rb"(?!\W*(nan|inf|true|false)\b)[^\w\-+]*[a-z]", re.IGNORECASE)
+_COMMENTS_AND_VALUES = re.compile(rb"(#|//).*|nan|inf(inity)?|ind|true|false", re.IGNORECASE)
 Opener = Callable[[str], TensorFile]
 
 
@@ -163,10 +163,14 @@ def _kind(path: str) -> str | None:
         return "one"
     if safetensors.recognise(head) and head[9:10] == b'"':
         return "several"
-    is_prose = DUMP_SUFFIXES.get(suffix) == "text" and _PROSE.match(
-        re.sub(rb"(#|//).*\n", b"", head)
-    )
-    return "headerless" if suffix in DUMP_SUFFIXES and not is_prose else None
+    is_text = DUMP_SUFFIXES.get(suffix) == "text"
+    return "headerless" if suffix in DUMP_SUFFIXES and not (is_text and _is_prose(head)) else None
+
+
+def _is_prose(head: bytes) -> bool:
+    """Whether the first line has letters that no number, decimal or hex, could have."""
+    first_line = _COMMENTS_AND_VALUES.sub(b"0", head).lstrip(b"0 \t\r\n").partition(b"\n")[0]
+    return bool(re.search(rb"[g-oq-wy]", first_line, re.IGNORECASE))
 
 
 def holds_tensors(path: str) -> bool:

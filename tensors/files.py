@@ -6,7 +6,7 @@ import stat
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -60,8 +60,12 @@ class TensorFile:
         with about(self.path):
             return _reinterpret(self._read(self._resolve(name), dtype, shape), dtype, shape)
 
+    @cached_property
+    def _name_set(self) -> frozenset[str]:
+        return frozenset(self.names)
+
     def _resolve(self, name: str | None) -> str:
-        if name in self.names:
+        if name in self._name_set:
             return str(name)
         if name is not None and self.names == ("",):
             if self.is_dump:

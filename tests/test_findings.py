@@ -8,7 +8,8 @@ import pytest
 from jobs import values
 
 from tensorop import Tensor, compare, validate
-from tensorop.checks import rearrangements, survey
+from tensorop.checks import survey
+from tensorop.checks.findings import rearrangements
 from tensorop.checks.page import page
 from tensorop.tensors.dtypes import ALL
 from tensorop.tensors.quant import parse_quant

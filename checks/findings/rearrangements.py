@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tensors.dtypes import Array
-from ..tensors.tensor import Shape
+from ...tensors.dtypes import Array
+from ...tensors.tensor import Shape
+from ..pairs import Pair
+from ..reports import Finding
+from ..survey import BLOCK
 from .evidence import Evidence, scattered
-from .pairs import Pair
-from .reports import Finding
-from .survey import BLOCK
 
 _CHECKED = 1 << 22  # elements beyond which a rearrangement is checked on a sample
 _MOST_ORDERS = 720

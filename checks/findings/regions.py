@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tensors.dtypes import Array
+from ...tensors.dtypes import Array
+from ..reports import Finding
+from ..text import element_text
+from ..wording import count
 from .evidence import Evidence, scattered
-from .reports import Finding
-from .text import element_text
-from .wording import count
 
 _LONGEST_TAIL = 4096
 _WIDEST_BORDER = 8

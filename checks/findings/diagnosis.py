@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends import blocks
-from ..ops.products import Terms, accumulate
-from ..tensors.dtypes import Array
-from ..tensors.rounding import round_to_float
-from ..tensors.tensor import Tensor
-from . import survey
-from .bounds import absolute_sums, accumulator_of
+from ...backends import blocks
+from ...ops.products import Terms, accumulate
+from ...tensors.dtypes import Array
+from ...tensors.rounding import round_to_float
+from ...tensors.tensor import Tensor
+from .. import survey
+from ..bounds import absolute_sums, accumulator_of
+from ..expectation import Expectation, expect
+from ..mistakes import NO_MISTAKE, Mistake, mistakes_for
+from ..precision import accepted_narrowings, narrowings_of
+from ..reports import Finding
+from ..tolerance import Tolerance
 from .evidence import Evidence
-from .expectation import Expectation, expect
-from .mistakes import NO_MISTAKE, Mistake, mistakes_for
-from .precision import accepted_narrowings, narrowings_of
-from .reports import Finding
-from .tolerance import Tolerance
 
 _CLOSER = 4  # an explanation must leave at most 1/4 of the error, as RMS
 _SAMPLE = 1024  # outputs that show narrowed inputs

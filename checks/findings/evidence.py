@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..tensors.dtypes import Array
-from .pairs import Block, Pair
-from .reports import HeatMap
-from .survey import Statistics, Tally
+from ...tensors.dtypes import Array
+from ..pairs import Block, Pair
+from ..reports import HeatMap
+from ..survey import Statistics, Tally
 
 PROBE = 1 << 16
 _CHANCE = 1e-5  # a pattern is reported only if scattered errors would form it less often

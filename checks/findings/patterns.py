@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ..tensors.dtypes import Array
+from ...tensors.dtypes import Array
+from ..precision import narrowings_of
+from ..reports import Finding, TensorReport
+from ..wording import count
 from . import regions
 from .evidence import Evidence
-from .precision import narrowings_of
 from .rearrangements import rearranged
-from .reports import Finding, TensorReport
-from .wording import count
 
 _FEWEST = 8  # values, below which a fitted line or a shared format may be chance
 
