@@ -73,6 +73,13 @@ def test_reproduces_is_said_only_of_every_element():
     assert "reproduces" not in str(compare(actual, expected))
 
 
+def test_a_mistake_shows_through_another_rounding():
+    inputs, keywords, actual = planted.quantized_conv(np.random.default_rng(0), "kernel_flip")
+    actual.reshape(-1)[::50] ^= 1
+    finding = findings(validate("conv2d", *inputs, actual=actual, **keywords))[0]
+    assert finding.kind == "kernel_flip" and "within one code" in finding.text
+
+
 def test_claims_about_huge_tensors_say_that_they_are_sampled(monkeypatch):
     monkeypatch.setattr(survey, "SAMPLE", 500)
     monkeypatch.setattr(rearrangements, "_CHECKED", 500)

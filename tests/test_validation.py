@@ -223,7 +223,7 @@ def test_wrong_outputs_of_every_operator_fail_and_known_ones_are_explained(name,
         for mistake in mistakes_for(drawn[0])[::3]:
             report = validate_job(*drawn, actual=mistake.output(*drawn))
             if report.status == "failed" and not right.dtype.is_float:
-                assert "reproduces" in report.findings[0].text, mistake.name
+                assert "your output exactly" in report.findings[0].text, mistake.name
 
 
 def spoiled(right):

@@ -11,7 +11,7 @@ from ...backends import blocks
 from ...ops.products import Terms, accumulate
 from ...tensors.dtypes import Array
 from ...tensors.rounding import round_to_float
-from ...tensors.tensor import Tensor
+from ...tensors.tensor import Box, Tensor
 from .. import survey
 from ..bounds import absolute_sums, accumulator_of
 from ..expectation import Expectation, expect
@@ -24,7 +24,8 @@ from .evidence import Evidence
 _CLOSER = 4  # an explanation must leave at most 1/4 of the error, as RMS
 _SAMPLE = 1024  # outputs that show narrowed inputs
 _TRIAL = 64  # outputs on which a mistake is tried first
-_RERUNS = 4  # whole reruns of a sum of products
+_RERUN_LIMIT = 1 << 33  # products that whole reruns may take, beyond the first four
+_EXACTLY = "reproduces your output exactly"
 _STEPWISE_LIMIT = 1 << 28  # products beyond which a tap-by-tap mistake is tried on the sample only
 _ELEMENT_LIMIT = 1 << 28  # elements that the reruns of another operator may pass over
 
@@ -99,14 +100,16 @@ def narrowed_inputs(expectation: Expectation, actual: Tensor) -> Finding | None:
 
 
 def known_mistakes(expectation: Expectation, evidence: Evidence) -> list[Finding]:
-    """The mistakes that reproduce the output: one of a kind, or each that an option accepts."""
+    """The mistake that fits best, and up to two more that are exact and say something new."""
     findings: list[Finding] = []
     for mistake, claim in _reproducing(expectation, evidence):
-        alternative = mistake.kind == "rounding" and mistake.option
-        if alternative or all(finding.kind != mistake.kind for finding in findings):
+        is_new = all(finding.kind != mistake.kind for finding in findings)
+        if not findings or (claim == _EXACTLY and (is_new or mistake.option)):
             text = f"{mistake.name[0].upper()}{mistake.name[1:]} {claim}."
             findings.append(Finding(mistake.kind, text, mistake.option))
-    return findings[:3]
+        if len(findings) == 3:
+            break
+    return findings
 
 
 def _reproducing(expectation: Expectation, evidence: Evidence) -> Iterator[tuple[Mistake, str]]:
@@ -114,14 +117,14 @@ def _reproducing(expectation: Expectation, evidence: Evidence) -> Iterator[tuple
     mistakes = mistakes_for(job)
     if not job.op.terms:
         size = max(spec.size for spec in (*job.inputs, job.out))
-        for mistake in mistakes if job.op.elementwise else mistakes[: _ELEMENT_LIMIT // size + 2]:
-            if claim := _rerun(mistake, expectation, evidence):
-                yield mistake, claim
+        tried = mistakes if job.op.elementwise else mistakes[: 2 + _ELEMENT_LIMIT // size]
+        claims = [(m, claim) for m in tried if (claim := _rerun(m, expectation, evidence))]
+        yield from sorted(claims, key=lambda item: item[1] != _EXACTLY)
         return
     sample = _Sample.around(evidence.positions, expectation.terms, evidence.pair.actual, _TRIAL)
-    is_long = expectation.terms.taps * job.out.size > _STEPWISE_LIMIT
-    for distance, mistake in _promising(mistakes, expectation, sample)[:_RERUNS]:
-        if is_long and mistake.accumulate is not accumulate:
+    work = max(expectation.terms.taps, 64) * job.out.size
+    for distance, mistake in _promising(mistakes, expectation, sample)[: 4 + _RERUN_LIMIT // work]:
+        if work > _STEPWISE_LIMIT and mistake.accumulate is not accumulate:
             if distance == 0 and np.isfinite(sample.actual).all():
                 yield mistake, f"matches your output on all {sample.actual.size:,} elements tried"
         elif claim := _rerun(mistake, expectation, evidence):
@@ -137,14 +140,15 @@ def _promising(
         job, inputs = mistake.setup(expectation.job, expectation.inputs)
         assert job.op.terms
         whole = (
-            expectation.terms if job is expectation.job and inputs is expectation.inputs else None
+            expectation.terms
+            if inputs is expectation.inputs and job is expectation.job
+            else job.op.terms(job, inputs)
         )
-        terms = mistake.terms(sample.of(whole or job.op.terms(job, inputs)))
+        terms = mistake.terms(sample.of(whole))
         data = mistake.finish(job, mistake.accumulate(terms, job.out))
         return _rms(sample.actual - Tensor(data, job.out.dtype).real_values())
 
-    true = distance(NO_MISTAKE)
-    limit = true / _CLOSER if expectation.job.out.dtype.is_float else 0
+    limit = distance(NO_MISTAKE) / _CLOSER
     distances = [(distance(mistake), mistake) for mistake in mistakes]
     return sorted((item for item in distances if item[0] <= limit), key=lambda item: item[0])
 
@@ -152,23 +156,28 @@ def _promising(
 def _rerun(mistake: Mistake, expectation: Expectation, evidence: Evidence) -> str | None:
     """How well the mistake gives every element of the output, if it does."""
     own = expectation.tolerance
-    tolerance = Tolerance(accumulator=own.accumulator, bound=own.bound)
+    # A kernel with a bug may well have its own rounding too, so codes get one step of slack.
+    slack = 1 if expectation.job.out.quant and mistake.kind != "rounding" else None
+    tolerance = Tolerance(ulp=slack, accumulator=own.accumulator, bound=own.bound)
     first = evidence.statistics.first[0].at
-    pieces = sorted(  # the piece with the first mismatch settles most cases
-        blocks(expectation.job, expectation.inputs, survey.BLOCK),
-        key=lambda piece: any(
-            not c.start <= i < c.stop for c, i in zip(piece[0], first, strict=False)
-        ),
-    )
+
+    def lacks_first(box: Box) -> bool:
+        return any(not cut.start <= i < cut.stop for cut, i in zip(box, first, strict=False))
+
     exact, squared_error = True, 0.0
-    for box, job, inputs in pieces:
+    pieces = blocks(expectation.job, expectation.inputs, survey.BLOCK)
+    # The piece with the first mismatch settles most cases.
+    for box, job, inputs in sorted(pieces, key=lambda piece: lacks_first(piece[0])):
         pair = expect(job, inputs, tolerance, mistake=mistake).pair(evidence.pair.actual[box])
-        if survey.tally(pair).mismatches:
-            return None
-        exact &= survey.is_equal(pair)
+        exact = exact and survey.is_equal(pair)
         squared_error += survey.norms(pair).error
+        is_closer = squared_error * _CLOSER**2 < evidence.statistics.norms.error
+        if not (exact or (is_closer and not survey.tally(pair).mismatches)):
+            return None
     if exact:
-        return "reproduces your output exactly"
-    if squared_error * _CLOSER**2 < evidence.statistics.norms.error:
-        return "reproduces your output to within rounding"
-    return None
+        return _EXACTLY
+    return (
+        "comes within one code of your output everywhere"
+        if slack
+        else "reproduces your output to within rounding"
+    )

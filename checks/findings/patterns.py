@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...tensors.dtypes import Array
+from ...tensors.dtypes import BOOL, Array
 from ..precision import narrowings_of
 from ..reports import Finding, TensorReport
 from ..wording import count
@@ -115,41 +115,50 @@ def _precision(evidence: Evidence) -> Finding | None:
 
 
 def _line(evidence: Evidence) -> Finding | None:
-    """actual = factor * expected + offset, with only one of the two if that does as well."""
+    """A scale, an offset or both that account for nearly all of the error, at most elements."""
     pair, probe = evidence.pair, evidence.probe
     usable = np.isfinite(probe.actual) & np.isfinite(probe.expected)
-    if pair.actual.dtype.is_integer and not pair.by_real_value:
+    if whole := pair.actual.dtype.is_integer and not pair.by_real_value:
         usable &= (probe.actual != pair.actual.dtype.max) & (probe.actual != pair.actual.dtype.min)
-    actual, expected = (side[usable].astype(np.float64) for side in (probe.actual, probe.expected))
-    difference, wrong = probe.difference[usable], probe.wrong[usable]
+    expected, errors = probe.expected[usable].astype(np.float64), probe.difference[usable]
+    wrong = probe.wrong[usable]
     if wrong.sum() < _FEWEST / 2:
         return None
-    lines = {"offset": (1.0, float(difference.mean()))}
-    if np.unique(expected[wrong]).size > 2 and actual.std():
-        lines["scale"] = (1 + float((difference * expected).sum() / (expected**2).sum()), 0.0)
-        centred = expected - expected.mean()
-        factor = 1 + float((difference * centred).sum() / (centred**2).sum())
-        lines["both"] = (factor, float(actual.mean() - factor * expected.mean()))
-    rests = {name: difference - (f - 1) * expected - c for name, (f, c) in lines.items()}
-    left = {name: float((rest**2).sum()) for name, rest in rests.items()}
-    total = np.sum(difference**2)
-    best = min(left, key=lambda name: (left[name] + 1e-12 * total) * (16 if name == "both" else 1))
-    share = 1 - left[best] / total
-    grain = 0.5 if pair.actual.dtype.is_integer and not pair.by_real_value else 0.0
-    explained = np.abs(rests[best][wrong]) <= np.abs(difference[wrong]) / 3 + grain
-    follows = best == "offset" or left[best] < 0.1 * actual.var() * actual.size
-    # A short sample must fit all the better.
-    if not (share > 1 - min(0.1, 1e-4 * wrong.sum() ** 2) and explained.mean() > 0.75 and follows):
+    slope, offset = _fitted_line(expected, errors, np.unique(expected[wrong]).size > 2)
+    rest = errors - slope * expected - offset
+    share = 1 - np.sum(rest**2) / np.sum(errors**2)
+    is_close = share > 1 - min(0.1, 1e-4 * wrong.sum() ** 2)  # a few must fit all the better
+    is_general = np.mean(np.abs(rest[wrong]) <= np.abs(errors[wrong]) / 3 + whole / 2) > 0.75
+    # An unrelated output that is merely small would otherwise pass for a factor near zero.
+    is_related = not slope or np.mean(rest**2) < 0.1 * np.var(expected + errors)
+    if not (is_close and is_general and is_related):
         return None
-    factor, offset = lines[best]
-    digits = max(4, 3 - math.floor(math.log10(abs(factor - 1) or 1)))
-    formula = f"{factor:.{digits}g} * " * (best != "offset") + "expected"
-    formula += f" {'-' if offset < 0 else '+'} {abs(offset):.4g}" * (best != "scale")
+    digits = max(4, 3 - math.floor(math.log10(abs(slope) or 1)))
+    formula = f"{1 + slope:.{digits}g} * " * bool(slope) + "expected"
+    formula += f" {'-' if offset < 0 else '+'} {abs(offset):.4g}" * bool(offset)
     return Finding(
-        "offset" if best == "offset" else "scale",
+        "scale" if slope else "offset",
         f"actual = {formula} accounts for {math.floor(share * 1e4) / 100:g}% of the squared error "
-        f"on {actual.size:,}{' sampled' * (probe.actual.size < pair.size)} elements.",
+        f"on {errors.size:,}{' sampled' * (probe.actual.size < pair.size)} elements.",
     )
+
+
+def _fitted_line(x: Array, y: Array, may_slope: bool) -> tuple[float, float]:
+    """The least-squares slope and intercept, with one of them 0 if that does nearly as well."""
+    lines = [(0.0, float(y.mean()))]
+    if may_slope:
+        centred = x - x.mean()
+        slope = float(np.sum(y * centred) / np.sum(centred**2))
+        lines += [
+            (float(np.sum(y * x) / np.sum(x**2)), 0.0),
+            (slope, float(np.mean(y - slope * x))),
+        ]
+
+    def cost(line: tuple[float, float]) -> float:
+        rest = np.sum((y - line[0] * x - line[1]) ** 2) + 1e-12 * np.sum(y**2)
+        return float(rest) * (16 if all(line) else 1)
+
+    return min(lines, key=cost)
 
 
 def _rounding(evidence: Evidence) -> Finding | None:
@@ -157,12 +166,10 @@ def _rounding(evidence: Evidence) -> Finding | None:
     worst = evidence.statistics.worst.get("ulp")
     if evidence.tally.misplaced or not worst or worst.error > 1 or not wrong.error.all():
         return None
-    if not evidence.pair.actual.dtype.is_float and evidence.pair.actual.dtype.max == 1:
-        return None  # a wrong bool is always one step off
-    above, outward = (
-        wrong.difference > 0,
-        wrong.difference * (wrong.actual / 2 + wrong.expected / 2) > 0,
-    )
+    if evidence.pair.actual.dtype is BOOL:  # always one step off
+        return None
+    above = wrong.difference > 0
+    outward = above == (wrong.actual / 2 + wrong.expected / 2 > 0)
     if not above.any():
         way = "too low, as when rounding down"
     elif above.all():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...tensors.dtypes import Array
+from ...tensors.tensor import Shape
 from ..reports import Finding
 from ..text import element_text
 from ..wording import count
@@ -44,12 +45,8 @@ def located(evidence: Evidence, region: Region) -> Finding:
 def unwritten(evidence: Evidence, found: list[Region]) -> Finding | None:
     """A region that holds one value throughout, whether or not that happens to be right."""
     actual, pair = evidence.wrong.actual, evidence.pair
-    if (
-        actual.size < 2
-        or not evidence.is_varied
-        or np.isinf(actual[0])
-        or not _all_equal(actual, actual[0])
-    ):
+    is_fill = actual.size > 1 and not np.isinf(actual[0]) and _all_equal(actual, actual[0])
+    if not (is_fill and evidence.is_varied):
         return None
     first, last = int(evidence.positions[0]), int(evidence.positions[-1])
     ranges = [_progression(coordinate) for coordinate in evidence.coordinates]
@@ -78,27 +75,26 @@ def _borders(evidence: Evidence) -> Iterator[Region]:
     for plane in [*pairwise(axes), *((a,) for a in axes if shape[a] > 4)]:
         depths = _depths(evidence.coordinates, plane, shape)
         width = int(depths.min(axis=0).max()) + 1
-        interior = math.prod(max(0, shape[axis] - 2 * width) / shape[axis] for axis in plane)
-        size = round(evidence.pair.size * (1 - interior))
         on_one_side = (depths < width).all(axis=1).any()
-        if (
-            width <= _WIDEST_BORDER
-            and not on_one_side
-            and evidence.is_unlikely(size, 2 * len(axes))
-        ):
-
-            def members(plane: tuple[int, ...] = plane, width: int = width) -> Array:
-                indices = scattered(evidence.pair.size)
-                depths = _depths(np.unravel_index(indices, shape), plane, shape)
-                return np.asarray(indices[depths.min(axis=0) < width])
-
-            names = f"axes {plane[0]} and {plane[1]}" if plane[1:] else f"axis {plane[0]}"
-            yield Region("border", f"on the {width}-pixel border of {names}", size, members)
+        if width <= _WIDEST_BORDER and not on_one_side:
+            frame = _frame(plane, width, shape)
+            if evidence.is_unlikely(frame.size, 2 * len(axes)):
+                yield frame
 
 
-def _depths(
-    coordinates: tuple[Array, ...], plane: tuple[int, ...], shape: tuple[int, ...]
-) -> Array:
+def _frame(plane: tuple[int, ...], width: int, shape: Shape) -> Region:
+    def members() -> Array:
+        indices = scattered(math.prod(shape))
+        depths = _depths(np.unravel_index(indices, shape), plane, shape)
+        return np.asarray(indices[depths.min(axis=0) < width])
+
+    inside = math.prod(max(0, n - 2 * width * (axis in plane)) for axis, n in enumerate(shape))
+    names = f"axes {plane[0]} and {plane[1]}" if plane[1:] else f"axis {plane[0]}"
+    where = f"on the {width}-pixel border of {names}"
+    return Region("border", where, math.prod(shape) - inside, members)
+
+
+def _depths(coordinates: tuple[Array, ...], plane: tuple[int, ...], shape: Shape) -> Array:
     """Each position's distance from each side."""
     return np.array([d for a in plane for d in (coordinates[a], shape[a] - 1 - coordinates[a])])
 
@@ -108,9 +104,8 @@ def _tails(evidence: Evidence) -> Iterator[Region]:
     for axis, length in enumerate(shape):
         if tail := _tail_along(evidence, axis):
             where = f"in the last {len(tail):,} of the {length:,} indices along axis {axis}"
-            yield _box(
-                "tail", where, [tail if a == axis else range(n) for a, n in enumerate(shape)], shape
-            )
+            ranges = [tail if a == axis else range(n) for a, n in enumerate(shape)]
+            yield _box("tail", where, ranges, shape)
     first = int(evidence.positions[0])
     is_dense = size - first < min(2 * evidence.tally.mismatches, size // 2)
     if is_dense and size - first <= _LONGEST_TAIL and evidence.is_unlikely(size - first):
@@ -155,7 +150,7 @@ def _indices(used: range) -> str:
     return f"indices {used[0]} to {used[-1]}{every}"
 
 
-def _subscript(ranges: list[range], shape: tuple[int, ...]) -> str:
+def _subscript(ranges: list[range], shape: Shape) -> str:
     def text(used: range, length: int) -> str:
         if len(used) == length:
             return ":"
@@ -170,7 +165,7 @@ def _run(kind: str, where: str, start: int, stop: int) -> Region:
     return Region(kind, where, stop - start, lambda: start + scattered(stop - start))
 
 
-def _box(kind: str, where: str, ranges: list[range], shape: tuple[int, ...]) -> Region:
+def _box(kind: str, where: str, ranges: list[range], shape: Shape) -> Region:
     lengths = [len(used) for used in ranges]
 
     def members() -> Array:
