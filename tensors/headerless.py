@@ -16,7 +16,8 @@ from .tensor import Shape, Spec, Tensor
 MAX_TEXT = 1 << 30
 
 _COMMENT = re.compile(r"(?://|#)[^\r\n]*|/\*(?:.*?\*/|(?P<open>.*))", re.DOTALL)
-_PUNCTUATION = str.maketrans(",;[]{}", " " * 6)
+_OTHER_SEPARATOR = re.compile(r'\d([ \t]+|;[ \t]*)[-+]?\d|"[-+]?\d+,\d')
+_PUNCTUATION = str.maketrans(',;"[]{}', " " * 7)
 
 
 def guess_format(head: bytes, by_name: str | None) -> str:
@@ -92,7 +93,7 @@ def _numbers(text: str, dtype: DType, spec: Spec | None) -> Array:
         raise TensoropError(
             f"line {_line_at(text, gap.start())}: a value is missing between commas"
         )
-    if (comma := re.search(r"\d,\d", text)) and re.search(r"\d([ \t]+|;[ \t]*)[-+]?\d", text):
+    if (comma := re.search(r"\d,\d", text)) and _OTHER_SEPARATOR.search(text):
         raise TensoropError(
             f"line {_line_at(text, comma.start())}: a comma here may be a decimal mark; "
             "write decimal points, and use one kind of separator"
