@@ -82,7 +82,9 @@ def match_names(actual: Dump, expected: Dump, selection: Selection) -> list[Matc
             raise TensoropError(f"{other!r} and {name!r} are renamed alike")
     wanted = {name: name for name in expected.sources}
     if len(originals) == len(wanted) == 1:
-        originals = dict(zip(wanted, originals.values(), strict=True))
+        (mine,), (theirs,) = originals.values(), wanted
+        name = "out" if expected.sources[theirs].inner_name == "" else theirs
+        originals, wanted = {name: mine}, {name: theirs}
     originals = _by_inner_names(originals, actual, wanted)
     wanted = _by_inner_names(wanted, expected, originals)
     if not (names := selection.pick(wanted | originals)):

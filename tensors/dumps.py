@@ -31,7 +31,7 @@ class Source(NamedTuple):
     """Where a tensor lies. `read` takes a dtype, a shape and a spec, as `TensorFile.read` does."""
 
     read: Callable[[DType | None, Shape | None, Spec | None], Tensor]
-    inner_name: str | None = None  # in its own file, where the dump's name for it is another
+    inner_name: str | None = None  # in its own file: empty if it has none, None if not yet known
     headerless: bool = False
 
 
@@ -73,7 +73,7 @@ def open_dump(reference: str) -> Dump:
         file, name = open_reference(reference)
         stem = "out" if path == "-" else os.path.splitext(os.path.basename(path))[0]
         names = file.names if name is None else [name]
-        sources = {n or stem: Source(partial(file.read, n), None, file.is_dump) for n in names}
+        sources = {n or stem: Source(partial(file.read, n), n, file.is_dump) for n in names}
         return Dump(reference, sources, file.metadata)
     if name is not None and name not in sources:
         with about(path):

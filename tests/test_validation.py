@@ -162,6 +162,15 @@ def test_the_rounding_scheme_that_fits_is_named():
     assert report.tensors[0].findings[0][::2] == ("rounding", "--rounding single")
 
 
+def test_padding_is_the_zero_point():
+    x, w = np.uint8([[[[5]]]]), np.ones((1, 1, 3, 3), np.int8)
+    keywords = {"pad": 1, "to": "int32", "quant": {"x": "1,5"}}
+    assert validate("conv2d", x, w, actual=np.int32([[[[0]]]]), **keywords)
+    assert "Padding with 0" in str(
+        validate("conv2d", x, w, actual=np.int32([[[[-40]]]]), **keywords)
+    )
+
+
 def test_padding_with_zero_is_named_before_the_border():
     x, w = np.full((1, 1, 9, 9), 5, np.uint8), np.ones((1, 1, 3, 3), np.int8)
     actual = planted.products(x.astype(int) - 5, w, (1,) * 4, -5).sum(-1).astype(np.int32)
