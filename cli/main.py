@@ -116,6 +116,8 @@ def _message(error: BaseException) -> str:
             return f"not enough memory. {error}"
         case OSError(filename=str(path)):
             return f"{path}: {error.strerror}"
+        case UnicodeEncodeError():
+            return f"{error.object!r} cannot be spelled in this locale; use a UTF-8 one"
         case OSError():
             return str(error.strerror or error)
     return f"a bug in tensorop ({error!r}); set TENSOROP_TRACEBACK=1 and report what it prints"

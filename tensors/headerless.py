@@ -15,7 +15,8 @@ from .tensor import Shape, Spec, Tensor
 
 MAX_TEXT = 1 << 30
 
-_COMMENT = re.compile(r"(?://|#)[^\r\n]*|/\*(?:.*?\*/|(?P<open>.*))", re.DOTALL)
+# A spreadsheet's #DIV/0! and MSVC's 1.#INF are bad values, not comments.
+_COMMENT = re.compile(r"(?://|#(?![A-Z]{3}|N/A))[^\r\n]*|/\*(?:.*?\*/|(?P<open>.*))", re.DOTALL)
 _OTHER_SEPARATOR = re.compile(r'\d([ \t]+|;[ \t]*)[-+]?\d|"[-+]?\d+,\d')
 _PUNCTUATION = str.maketrans(',;"[]{}', " " * 7)
 
@@ -44,6 +45,8 @@ def read(content: Array, kind: str, dtype: DType | None, shape: Shape | None) ->
         data = _numbers(_text(content), dtype, spec)
     else:
         data = _hex(_text(content), dtype, spec, big=kind == "hex-big")
+    if not data.size and spec is None:
+        raise TensoropError("is empty")
     if dtype is BOOL and (wrong := np.flatnonzero(data.view(np.uint8) > 1)).size:
         raise TensoropError(f"element {wrong[0]} is neither 0 nor 1, so it is no bool")
     return Tensor(data if shape is None else data.reshape(shape), dtype)

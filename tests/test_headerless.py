@@ -76,6 +76,8 @@ def test_hex_images(text, kind):
         ("1\n2\n200\n4", "text", "line 3: '200' is outside"),
         ("1 2 3.5 4", "text", "not a whole number"),
         ("14 f8 00 7f", "text", "FILE:hex"),
+        ("1 2 3 4\n#DIV/0!", "text", "line 2: '#DIV/0!'"),
+        ("1 2 3 1.#INF", "text", "'1.#INF' is not"),
         ("1,,2,3,4", "text", "missing between"),
         ("1,5 2,5", "text", "decimal mark"),
         ("1 2 3 4".encode("utf-16"), "text", "UTF-8"),

@@ -75,10 +75,8 @@ def test_dry_run_and_json(cli):
 
 def test_flags_and_dumps_as_inputs(cli):
     Path("x.txt").write_text("1 2 3 4")
-    cli(
-        "run reduce_sum x.txt --input-dtype S32 --input-shape x=2x2 --axes -1 --no-keepdims -o y.npy"
-    )
-    assert np.load("y.npy").tolist() == [3, 7]
+    cli("run reduce_sum x.txt --input-dtype S32 --input-shape x=2x2 --axes -1 --no-keepdims -o y")
+    assert np.load("y").tolist() == [3, 7]
 
 
 @pytest.mark.parametrize(

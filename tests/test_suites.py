@@ -126,16 +126,17 @@ def test_exact_data_is_exact_in_any_order(dtype, depth, limit):
     assert np.array_equal(tensorop.run(job.op.name, *inputs).values(), a @ b)
 
 
+QUANTIZED = 'inputs.dtype = "{0}"\ninputs.quant = "{1}"\nout.quant = "{1}"\n'.format
+WIDE_BIAS = CONV + 'bias.dtype = "int32"\n'
+
+
 @pytest.mark.parametrize(
     "text",
     [
-        CONV
-        + 'inputs = { dtype = "u8", quant = "2/255,127" }\nbias.dtype = "s32"\nout.quant = "2/255,127"',
-        CONV
-        + 'inputs = { dtype = "s8", quant = "0.1,-128" }\nbias.dtype = "s32"\nout.quant = "0.3,-128"\n'
-        "weights.quant.scale_range = [0.02, 0.04]",
-        CONV + 'inputs = { dtype = "s16", quant = "q9" }',
-        'op = "mul"\ninputs = { dtype = "u8", shape = [900], quant = "0.1,128" }\nout.quant = "0.1,128"',
+        WIDE_BIAS + QUANTIZED("u8", "2/255,127"),
+        WIDE_BIAS + QUANTIZED("s8", "0.1,-128") + "weights.quant.scale_range = [0.02, 0.04]",
+        CONV + QUANTIZED("s16", "q9"),
+        'op = "mul"\ninputs.shape = [900]\n' + QUANTIZED("u8", "0.1,128"),
     ],
 )
 def test_quantized_outputs_use_their_range_without_saturating(text):
@@ -188,15 +189,13 @@ def test_a_name_is_one_harmless_path_component():
     assert case.name.startswith("_._.._etc__x_y") and len(case.name) == 200
 
 
-KEYS = st.sampled_from(
-    "op name tags seed refused in_place tolerance tolerance.ulp let let.n product product.let.n "
-    "product.x.shape zip zip.name cases inputs x x.shape x.dtype x.quant x.quant.scale_range "
-    "x.quant.axis x.range x.values x.file x.data x.min_magnitude out out.quant out.shape".split()
-)
+KEY_NAMES = """op name tags seed refused in_place tolerance tolerance.ulp let let.n product
+    product.let.n product.x.shape zip zip.name cases inputs x x.shape x.dtype x.quant out out.quant
+    x.quant.scale_range x.quant.axis x.range x.values x.file x.data x.min_magnitude out.shape"""
+SCALARS = "0 2 -1 1.5 nan inf true 2000-01-01 '' '$n' '$x.shape[0]' '0..2' 'int8' 'q3'"
+KEYS = st.sampled_from(KEY_NAMES.split())
 VALUES = st.recursive(
-    st.sampled_from(
-        "0 2 -1 1.5 nan inf true 2000-01-01 '' '$n' '$x.shape[0]' '0..2' 'int8' 'q3'".split()
-    ),
+    st.sampled_from(SCALARS.split()),
     lambda inner: (
         st.lists(inner, max_size=2).map(lambda items: f"[{', '.join(items)}]")
         | st.tuples(KEYS, inner).map(lambda pair: "{{ {} = {} }}".format(*pair))

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from itertools import count, product
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from ...tensors.errors import TensoropError, about, unknown
 
 MAX_CASES = 10_000_000
 MAX_GROUPS = 100_000
 MAX_DEPTH = 16
-MAX_BYTES = 16 << 20
+MAX_LENGTH = 16_000_000
 MAX_REFERENCES = 256  # followed for one value
 MAX_NAME = 200  # bytes, which leaves a file name room for its suffix
 TAGS = ("precommit", "nightly")
@@ -98,14 +99,15 @@ def load_suite(path: str) -> Suite:
     import tomli
 
     with about(path):
-        with open(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise TensoropError("a suite holds at most 16 MiB")
         try:
-            table = tomli.loads(content.decode("utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise TensoropError(f"byte {error.start} is not UTF-8; save a suite as UTF-8") from None
+            with open(path, encoding="utf-8-sig") as file:
+                text = file.read(MAX_LENGTH + 1)
+        except UnicodeDecodeError:
+            raise TensoropError("is not UTF-8 text, as a suite must be") from None
+        if len(text) > MAX_LENGTH:
+            raise TensoropError(f"a suite holds at most {MAX_LENGTH:,} characters")
+        try:
+            table = tomli.loads(text)
         except (ValueError, RecursionError) as error:
             raise TensoropError(f"not TOML: {error}") from None
         if not table:
@@ -118,7 +120,7 @@ def load_suite(path: str) -> Suite:
 
 def file_name(text: str) -> str:
     """Text as one harmless part of a path, which no shell needs quoted."""
-    name = re.sub(r"^[.-]|[^\w.+-]", "_", text) or "_"
+    name = re.sub(r"^[.-]|[^\w.+-]", "_", normalize("NFC", text)) or "_"
     if len(encoded := name.encode()) <= MAX_NAME:
         return name
     start = encoded[: MAX_NAME - 13].decode(errors="ignore")
