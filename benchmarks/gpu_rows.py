@@ -78,7 +78,11 @@ def layers(dtype):
         return Row("layers", op, f"{list(shapes[0])} {label}", dtype, shapes, peer, params)
 
     image, tokens = (128, 64, 112, 112), (65536, 1024)
-    for shape, perm in {SQUARE: (1, 0), image: (0, 2, 3, 1), (256, 512, 12, 64): (0, 2, 1, 3)}.items():
+    for shape, perm in {
+        SQUARE: (1, 0),
+        image: (0, 2, 3, 1),
+        (256, 512, 12, 64): (0, 2, 1, 3),
+    }.items():
         yield row("transpose", [shape], lambda x, p=perm: x.permute(p).contiguous(), perm=perm)
     for axes in ((1,), (0,), (0, 1)):
         yield row("reduce_sum", [SQUARE], lambda x, a=axes: x.sum(a, True), list(axes), axes=axes)
@@ -89,7 +93,9 @@ def layers(dtype):
     weights = [tokens[1:]] * 2
     yield row("layer_norm", [tokens, *weights], lambda x, *w: F.layer_norm(x, w[0].shape, *w))
     yield row("rms_norm", [tokens, tokens[1:]], lambda x, w: F.rms_norm(x, w.shape, w, 1e-5))
-    yield row("instance_norm", [image, (64,), (64,)], lambda x, *w: F.instance_norm(x, None, None, *w))
+    yield row(
+        "instance_norm", [image, (64,), (64,)], lambda x, *w: F.instance_norm(x, None, None, *w)
+    )
     yield row("max_pool2d", [image], lambda x: F.max_pool2d(x, 3, 2, 1), kernel=3, stride=2, pad=1)
     yield row("avg_pool2d", [image], lambda x: F.avg_pool2d(x, 2), kernel=2, stride=2)
     for channels, size, stride in ((144, 56, 1), (96, 112, 2)):

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from conftest import available
 
 from tensorop.backends import execute, open_backend
 from tensorop.backends.opencl import OpenCLBackend, drivers, plans, tiles, transfers
@@ -24,6 +25,7 @@ from tensorop.tensors.tensor import Tensor, as_tensor
 
 @cache
 def backend(**traits):
+    available("opencl")
     handle = drivers.find_device(None)
     traits = {"gpu": True, "large": 0, "units": 2, **traits}
     return OpenCLBackend(handle, replace(drivers.query(handle), **traits))
@@ -67,7 +69,7 @@ def test_map_transposes_slices_and_reverses(dtype):
 
 def test_large_arrays_travel_in_pieces(monkeypatch):
     monkeypatch.setattr(transfers, "_PIECE", 100)
-    monkeypatch.setattr(transfers, "_STAGING", 1000)
+    monkeypatch.setattr(transfers, "_PIECES", 10)
     x = draw(1234)
     check(lambda out, x: Map(out, load(x) + load(x)), [x], x + x, units=3)
 
@@ -171,23 +173,25 @@ def check_convolution(job, inputs, templates, **traits):
 
 PRODUCT = ["pack", "pack", "gemm"]
 CORRECTED = ["reduce", "reduce", "window", *PRODUCT]
+NHWC, CODES = {"layout": "nhwc"}, {"dtype": "uint8", "weight_type": "int8"}
+RAW_CODES = {"dtype": "int8", "weight_type": "uint8", "to": "int32"}
 CONVOLUTIONS = {
     "few channels": (["window"], (2, 2, 9, 7), (3, 2, 3, 2), {"pad": (1, 2, 0, 1)}),
     "one tap": (["window"], (2, 3, 9, 5), (2, 3, 1, 1), {"stride": (1, 2)}),
-    "depthwise": (["window"], (1, 9, 8, 5), (5, 3, 3, 1), {"groups": 5, "layout": "nhwc", "stride": 2}),
-    "thin codes": (["window"], (1, 2, 6, 5), (3, 2, 3, 3), {"dtype": "int8", "weight_type": "uint8", "pad": 1}),
+    "depthwise": (["window"], (1, 9, 8, 5), (5, 3, 3, 1), {"groups": 5, "stride": 2} | NHWC),
+    "thin codes": (["window"], (1, 2, 6, 5), (3, 2, 3, 3), {"pad": 1} | CODES),
     "padded": (PRODUCT, (2, 5, 6, 7), (17, 5, 3, 2), {"pad": (1, 2, 0, 1), "dilation": (1, 2)}),
     "subsampled": (PRODUCT, (1, 19, 9, 8), (18, 19, 1, 1), {"stride": 2}),
-    "grouped": (PRODUCT, (1, 7, 9, 16), (34, 2, 2, 8), {"groups": 2, "layout": "nhwc", "stride": (1, 2)}),
+    "grouped": (PRODUCT, (1, 7, 9, 16), (34, 2, 2, 8), {"groups": 2, "stride": (1, 2)} | NHWC),
     "float16": (PRODUCT, (1, 9, 5, 7), (19, 9, 2, 2), {"dtype": "float16"}),
-    "bfloat16": (PRODUCT, (1, 4, 5, 40), (20, 1, 1, 40), {"dtype": "bfloat16", "layout": "nhwc"}),
+    "bfloat16": (PRODUCT, (1, 4, 5, 40), (20, 1, 1, 40), {"dtype": "bfloat16"} | NHWC),
     "float64": (PRODUCT, (1, 5, 5, 7), (19, 5, 2, 2), {"dtype": "float64"}),
-    "codes": (CORRECTED, (1, 18, 4, 5), (17, 18, 2, 2), {"dtype": "uint8", "weight_type": "int8", "pad": 1}),
-    "raw codes": (CORRECTED, (1, 5, 5, 3), (17, 3, 3, 3), {"dtype": "int8", "weight_type": "uint8", "pad": 1, "layout": "nhwc", "to": "int32"}),
-    "long and thin": (["reduce"], (1, 70, 1, 2), (3, 70, 1, 1), {"dtype": "uint8", "weight_type": "int8"}),
+    "codes": (CORRECTED, (1, 18, 4, 5), (17, 18, 2, 2), {"pad": 1} | CODES),
+    "raw codes": (CORRECTED, (1, 5, 5, 3), (17, 3, 3, 3), {"pad": 1} | RAW_CODES | NHWC),
+    "long and thin": (["reduce"], (1, 70, 1, 2), (3, 70, 1, 1), CODES),
     "thin, in parts": (["reduce"] * 3 + ["map"], (1, 70001, 1, 1), (1, 70001, 1, 1), {}),
     "in parts": ([*PRODUCT, "map"], (1, 1030, 4, 4), (16, 1030, 1, 1), {}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)

@@ -9,7 +9,6 @@ VECTOR_BYTES = 16  # the widest load of a work-item
 class Device:
     name: str
     group: int  # work-items in a group: a power of two
-    wide_group: int  # the most that every kernel can have
     units: int  # compute units
     local_bytes: int
     parameter_bytes: int
@@ -22,8 +21,7 @@ class Device:
     # Kernels for a GPU are unrolled and share work within a group. A CPU gains little from
     # either, and takes much longer to compile them.
     gpu: bool
-    # From this many outputs on, a window's sizes are compiled into its kernel.
-    large: int = 1 << 17
+    large: int  # so many outputs repay a program of their own, with blocks or tiles
     # From here on, positions take 64 bits. The margin keeps the sum of two within 32.
     far: int = 1 << 30
 

@@ -120,13 +120,13 @@ def _check_linker(handle: Any) -> None:
 def query(handle: Any) -> Device:
     cl = opencl()
     extensions = handle.extensions.split()
-    most = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
-    group, nvidia = 1 << min(256, most).bit_length() - 1, handle.platform.name == "NVIDIA CUDA"
+    most = min(256, handle.max_work_group_size, handle.max_work_item_sizes[0])
+    gpu = bool(handle.type & cl.device_type.GPU)
+    nvidia = handle.platform.name == "NVIDIA CUDA"
     rounding = cl.device_fp_config
     return Device(
         name=_name(handle),
-        group=group,
-        wide_group=most if nvidia else group,  # its compiler keeps to the registers that leaves
+        group=1 << most.bit_length() - 1,
         units=handle.max_compute_units,
         local_bytes=handle.local_mem_size,
         parameter_bytes=handle.max_parameter_size,
@@ -136,5 +136,6 @@ def query(handle: Any) -> Device:
         subnormals=bool(handle.single_fp_config & rounding.DENORM),
         exact_division=bool(handle.single_fp_config & rounding.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         matrix_units=nvidia and handle.compute_capability_major_nv >= 8,
-        gpu=bool(handle.type & cl.device_type.GPU),
+        gpu=gpu,
+        large=1 << (17 if gpu else 14),
     )

@@ -6,8 +6,7 @@ out. The chunks of any pixel's sum, or filter's, then lie at offsets that one ta
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,13 +19,14 @@ from ..staging import factor_value, scratch_like
 from . import tiles
 from .device import VECTOR_BYTES, Device
 from .source import Dispatch, Kernel, c_type
-from .walks import COLUMN, OUT, ROW, Walk, axes_of, merged, runs, tiled
+from .walks import COLUMN, OUT, ROW, Axis, Walk, axes_of, merged, runs, tiled
 from .windows import add_product, summed
 
 _PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16", INT8: "s8", UINT8: "u8"}
 
 
-class _Side(NamedTuple):
+@dataclass(frozen=True)
+class _Side:
     """The pixels or the filters, of which one becomes the tiles' rows and one their columns."""
 
     axes: tuple[int, ...]  # of the output
@@ -45,7 +45,8 @@ def suits(device: Device, launch: Convolve) -> bool:
     pixels = launch.out.shape[-4] * math.prod(launch.out.shape[-2:])
     products = channels * height * width
     return (
-        not (launch.step or x.element or weights.element)
+        device.gpu
+        and not (launch.step or x.element or weights.element)
         and _has_one_zero_point(x, range(x.view.rank))
         and _has_one_zero_point(weights, (-3, -2, -1))
         and x.view.size > 0
@@ -153,7 +154,7 @@ def _pack(
     packed = scratch_like(view.dtype, (*shape, lanes), order)
     packed = packed.laid(shape, packed.strides[:-1])
 
-    kernel = Kernel(device, packed.bits(), "pack")
+    kernel = Kernel(device, packed.bits(), "runs", "pack")
     skip = -before[0] * view.strides[-2] - before[1] * view.strides[-1]
     source = view.bits().laid(shape, view.strides, skip)
     track = kernel.track(source)
@@ -167,7 +168,7 @@ def _pack(
         down, right = down.along(ROW), right.along(COLUMN)
     walk = runs([chunk.first(channels)], lanes)
     starts = walk.axes[0].along(OUT, chunk.strides[OUT])
-    walk = walk._replace(axes=merged([starts, *batch, down, right], track))
+    walk = replace(walk, axes=merged([starts, *batch, down, right], track))
     if walk.axes[0] == starts:
         walk = tiled(walk, 0, 4)
     return kernel.dispatch(walk.count, {"chunks": walk}), packed.broadcast((*whole, *shape[-3:]))
@@ -197,7 +198,7 @@ def _dispatch(
 ) -> Dispatch:
     """The launch's out has a first axis for the parts of the sums."""
     out, dtype, parts = launch.out, launch.accumulator, launch.out.shape[0]
-    kernel = Kernel(device, out, "step_mma" if matrix else "step", "gemm")
+    kernel = Kernel(device, out, "runs", "step_mma" if matrix else "step", "gemm")
     total, a, b = (variable(name, dtype) for name in ("total", "a", "b"))
     kernel.formula("finish", launch.finish(total), total)
     kernel.formula("accumulate", add_product(total, a, b), total, a, b)
@@ -219,7 +220,8 @@ def _dispatch(
     tracks = [kernel.track(side.first_chunks.expand(0, parts)) for side in sides]
 
     axes = axes_of(kernel.views)
-    grid, walks = [], {}
+    grid: list[Axis] = []
+    walks: dict[str, Walk] = {}
     roles = ("row", ROW, tile.rows), ("column", COLUMN, tile.columns)
     for (name, coordinate, size), side, track in zip(roles, sides, tracks, strict=True):
         code = variable("code", side.first_chunks.dtype)
@@ -228,7 +230,11 @@ def _dispatch(
         writing = merged([axis.only(stored) for axis in reading])  # more of these merge
         walks |= {f"{name}s_in": Walk(reading), f"{name}s_out": Walk(writing)}
         varying = {t for axis in writing for t, stride in enumerate(axis.strides) if stride}
-        facts = {"FACTOR": track, "CODE": c_type(code.dtype), "RANK": len(writing)}
+        facts: dict[str, object] = {
+            "FACTOR": track,
+            "CODE": c_type(code.dtype),
+            "RANK": len(writing),
+        }
         facts["TRACKS"] = f"{sum(1 << t for t in varying)}ul"
         kernel.define(**{f"{name.upper()}_{fact}": value for fact, value in facts.items()})
         kernel.define(LANES=VECTOR_BYTES // code.dtype.size)

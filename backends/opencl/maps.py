@@ -14,7 +14,6 @@ from .walks import OUT, Axis, Walk, axes_of, merged, runs, tiled
 _MAP_RANK = 8  # one program serves every layout of up to this many axes, once they are merged
 _RUNS_EACH = 4  # of a fold, for one work-item, where there are enough work-items
 _MOST_RUNS = 4096  # a longer fold is cut into parts, which also keeps a float sum accurate
-_LONG = 2048
 
 
 def _width(device: Device, views: Sequence[View]) -> int:
@@ -24,7 +23,7 @@ def _width(device: Device, views: Sequence[View]) -> int:
 
 
 def lower_map(device: Device, launch: Map) -> Dispatch:
-    kernel = Kernel(device, launch.out, "map")
+    kernel = Kernel(device, launch.out, "runs", "map")
     kernel.formula("value", launch.value)
     width = _width(device, kernel.views)
     walk = _map_walk(merged(axes_of(kernel.views)), width)
@@ -70,8 +69,7 @@ def lower_reduce(device: Device, launch: Reduce) -> Sequence[Launch | Dispatch]:
     across = bool(inner and outer) and 0 < abs(outer[0].strides[main]) < abs(inner[0].strides[main])
     terms, outputs = runs(inner, width), Walk(outer)
 
-    # Long rows that are read again stay in cache only if few are in flight.
-    group = device.wide_group if spread and not across and terms.count >= _LONG else device.group
+    group = device.group
     if not device.gpu:
         wanted = 1
     elif across:  # leave 32 neighbouring outputs to a group, if there are so many
@@ -87,11 +85,11 @@ def lower_reduce(device: Device, launch: Reduce) -> Sequence[Launch | Dispatch]:
         return split_reduction(launch, parts)
     kernel.supply(team_bits=team_bits, pitch_bits=teams.bit_length() - 1 if across else 0)
     items = -(-outputs.count // teams) * group
-    return [kernel.dispatch(items, {"outputs": outputs, "terms": terms}, group)]
+    return [kernel.dispatch(items, {"outputs": outputs, "terms": terms})]
 
 
 def _folding_kernel(device: Device, launch: Reduce) -> Kernel:
-    kernel = Kernel(device, launch.out.broadcast(launch.shape), "reduce")
+    kernel = Kernel(device, launch.out.broadcast(launch.shape), "runs", "reduce")
     results: list[Expr] = []
     for number, fold in enumerate(launch.folds):
         term = fold.term(*results)

@@ -18,19 +18,19 @@ from ...ops.kernel.views import Buffer
 from ...tensors.dtypes import Array
 from ...tensors.errors import Unsupported
 from .device import Device
-from .drivers import find_device, opencl, query
+from .drivers import find_device, list_devices, opencl, query
 from .plans import plan
 from .source import Dispatch
 from .transfers import Transfers
 
 # Buffers are reused, so an element that a kernel missed could hold an earlier, right answer. A
 # small output therefore starts as the caller's array, and a large one as NaNs and odd integers.
-_SMALL_OUTPUT = 1 << 20
+_SMALL_OUTPUT = 1 << 18
 _POISON = np.uint32(0x7FA57FA5)
 _SPARE_BUFFERS = 64
 
 
-class Timing(NamedTuple):
+class Seconds(NamedTuple):
     kernels: float
     transfers: float
 
@@ -50,12 +50,14 @@ class OpenCLBackend:
         self._constant = lru_cache(1024)(self._upload_constant)
 
     def describe(self) -> str:
-        return self.device.name
+        """This device, and a line for each if there are more."""
+        choices = [f"--device {number}: {name}" for number, name in enumerate(list_devices())]
+        return "\n".join([self.device.name, *(choices if choices[1:] else [])])
 
     def run(self, job: Job, inputs: Sequence[Array], out: Array) -> None:
         self.measure(job, inputs, out, rounds=1)
 
-    def measure(self, job: Job, inputs: Sequence[Array], out: Array, rounds: int) -> Timing:
+    def measure(self, job: Job, inputs: Sequence[Array], out: Array, rounds: int) -> Seconds:
         """Run a job, its kernels `rounds` times. Each round after the first finds cold caches."""
         if job not in self._plans:
             self._plans[job] = plan(self.device, job.launches())
@@ -67,7 +69,7 @@ class OpenCLBackend:
 
     def _execute(
         self, dispatches: Sequence[Dispatch], arrays: Sequence[Array], poison: bool, rounds: int
-    ) -> Timing:
+    ) -> Seconds:
         used = {a for dispatch in dispatches for a in dispatch.arguments if isinstance(a, Buffer)}
         written = {dispatch.arguments[0] for dispatch in dispatches}
         hosts = {b: arrays[b.slot] for b in used if b.slot is not None and b.nbytes}
@@ -89,7 +91,7 @@ class OpenCLBackend:
             for buffer in hosts.keys() & written:
                 self._transfers.download(hosts[buffer], memory[buffer])
             transfers = uploaded - start + perf_counter() - computed
-            return Timing(median(map(_seconds, calls[1:] or calls)), transfers)
+            return Seconds(median(map(_span, calls[1:] or calls)), transfers)
 
     @contextmanager
     def _memory(self, used: set[Buffer]) -> Iterator[dict[Buffer, Any]]:
@@ -106,9 +108,12 @@ class OpenCLBackend:
             except cl.Error as error:
                 self._spare.clear()
                 raise Unsupported(f"{self.device.name} failed: {error}") from None
+            except BaseException:
+                self._queue.finish()  # an interrupted copy must not run into the next job's
+                raise
 
     def _enqueue(self, dispatch: Dispatch, memory: dict[Buffer, Any]) -> Any:
-        kernel, group = self._kernel(dispatch.source), dispatch.group
+        kernel, group = self._kernel(dispatch), dispatch.group
         kernel.set_args(*(memory[a] if isinstance(a, Buffer) else a for a in dispatch.arguments))
         items = dispatch.groups * group
         return opencl().enqueue_nd_range_kernel(self._queue, kernel, (items,), (group,))
@@ -130,14 +135,20 @@ class OpenCLBackend:
                 "use the numba backend"
             )
 
-    def _kernel(self, source: str) -> Any:
-        if source not in self.programs:
+    def _kernel(self, dispatch: Dispatch) -> Any:
+        if dispatch.source not in self.programs:
             cl = opencl()
+            program = cl.Program(self._context, dispatch.source)
             exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.device.exact_division
-            with warnings.catch_warnings(action="ignore"):  # NVIDIA's log is never empty
-                program = cl.Program(self._context, source).build(["-cl-std=CL1.2", *exact, "-w"])
-            self.programs[source] = cl.Kernel(program, "run")
-        return self.programs[source]
+            # NVIDIA's build log is never empty.
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                kernel = cl.Kernel(program.build(["-cl-std=CL1.2", "-w", *exact]), "run")
+            # Left to find out each argument's kind at each call, pyopencl takes ten times as long.
+            kernel.set_scalar_arg_dtypes(
+                [None if isinstance(a, Buffer) else f"V{len(a)}" for a in dispatch.arguments]
+            )
+            self.programs[dispatch.source] = kernel
+        return self.programs[dispatch.source]
 
     def _allocate(self, sizes: Sequence[int]) -> list[Any]:
         """Buffers of whole 8-byte words: spare ones of that very size, or new ones."""
@@ -159,7 +170,7 @@ class OpenCLBackend:
         return opencl().Buffer(self._context, copied, hostbuf=data.ljust(8, b"\0"))
 
 
-def _seconds(events: Sequence[Any]) -> float:
+def _span(events: Sequence[Any]) -> float:
     """From the start of the first kernel to the end of the last, by the device's clock."""
     return float(events[-1].profile.end - events[0].profile.start) / 1e9 if events else 0.0
 

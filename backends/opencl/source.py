@@ -159,7 +159,8 @@ class Kernel:
         )
         position, group = INT64 if reach >= self.device.far else INT32, group or self.device.group
         parameters = self._view_parameters()
-        self.define(GROUP=group, POSITION=c_type(position), VIEWS=", ".join(parameters))
+        self.define(GROUP=group, POSITION=c_type(position))
+        self.define(VIEWS=", ".join(parameters).replace("restrict ", ""))  # as functions take them
         for name, number in self._numbers.items():
             parameters[f"position {name}"] = np.array(number, position.storage).tobytes()
         parameters |= self._walk_parameters(walks, rank, position, len(parameters))

@@ -28,9 +28,9 @@ class Tile(NamedTuple):
 
 SMALLEST = Tile(32, 16, 4, 4, 4, 2, 0.2)
 PORTABLE = (
-    Tile(128, 128, 8, 8, 2, 2),
-    Tile(128, 64, 8, 8, 4, 2, 0.96),
-    Tile(64, 128, 8, 8, 4, 2, 0.96),
+    Tile(128, 128, 8, 8, 4, 2),
+    Tile(128, 64, 8, 8, 4, 2, 0.92),
+    Tile(64, 128, 8, 8, 4, 2, 0.92),
     Tile(64, 64, 8, 4, 4, 2, 0.85),
     SMALLEST,
 )
@@ -60,11 +60,11 @@ def choose(
         blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * parts
         rounds = -(-blocks // device.units)
         busy = min(1, 0.6 + rounds * tile.group / 640)  # few work-items hide no waiting
-        overhead = 16 if parts == 1 else 64 if matrix else 32  # as chunks
+        overhead = 16 if parts == 1 else 40  # as chunks
         return rounds * tile.rows * tile.columns * (chunks / parts + overhead) / tile.speed / busy
 
     kinds = MATRIX if matrix else DOUBLE if total is FLOAT64 else PORTABLE
-    fitting = [tile for tile in kinds if tile.fits(device)] if device.gpu else [SMALLEST]
+    fitting = [tile for tile in kinds if tile.fits(device)]
     splits = [parts for parts in (1, 2, 3, 4, 5, 8, 12) if parts == 1 or chunks >= 64 * parts]
     tile, parts = min(((tile, parts) for tile in fitting for parts in splits), key=cost)
     if not matrix:  # the portable step widens its chunks, so a stage holds fewer

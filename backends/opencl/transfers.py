@@ -1,6 +1,7 @@
 """Copies between the host's arrays and a device's memory."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -10,68 +11,59 @@ import numpy as np
 from ...tensors.dtypes import Array
 from .drivers import opencl
 
-_PIECE = 1 << 20
-_STAGING = 64 * _PIECE
+_PIECE = 1 << 21
+_PIECES = 32  # in pinned memory at a time
+_FEWEST = 8  # for fewer, waking the threads takes longer than it saves
 
 
 class Transfers:
     """A GPU copies at full speed only from pinned memory. Drivers pass other memory through a
     pinned buffer on one thread; here several threads do it, piece by piece, as the GPU copies."""
 
-    def __init__(self, queue: Any, staged: bool, threads: int | None) -> None:
-        self._queue, self._staged = queue, staged
+    def __init__(self, queue: Any, gpu: bool, threads: int | None) -> None:
+        self._queue, self._gpu = queue, gpu
         self._threads = ThreadPoolExecutor(threads or min(8, os.cpu_count() or 1))
-
-    @cached_property
-    def _pinned(self) -> Array:
-        cl = opencl()
-        self._mapped = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, _STAGING)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        pinned: Array = cl.enqueue_map_buffer(self._queue, self._mapped, access, 0, _STAGING, "u1")[
-            0
-        ]
-        return pinned
-
-    def _batches(self, array: Array) -> list[list[tuple[int, Array, Array]]]:
-        """Pieces of the array as (offset, its bytes, pinned bytes), as many at a time as fit."""
-        data = array.reshape(-1).view(np.uint8)
-        size = min(4 * _PIECE, max(_PIECE, data.size // 16))
-        pieces = [(start, data[start : start + size]) for start in range(0, data.size, size)]
-        room = _STAGING // size
-        return [
-            [
-                (start, piece, self._pinned[seat * size :][: piece.size])
-                for seat, (start, piece) in enumerate(pieces[first : first + room])
-            ]
-            for first in range(0, len(pieces), room)
-        ]
 
     def upload(self, block: Any, array: Array) -> None:
         cl, queue = opencl(), self._queue
-        if not self._staged or array.nbytes < 2 * _PIECE:
+        if self._is_direct(array):
             cl.enqueue_copy(queue, block, array)
             return
-        for batch in self._batches(array):
-            copied = self._threads.map(lambda piece: np.copyto(piece[2], piece[1]), batch)
+        for starts, pieces, pinned in self._batches(array):
+            copied = self._threads.map(np.copyto, pinned, pieces)
             events = [
-                cl.enqueue_copy(queue, block, pinned, dst_offset=start, is_blocking=False)
-                for _, (start, _, pinned) in zip(copied, batch, strict=True)
+                cl.enqueue_copy(queue, block, source, dst_offset=start, is_blocking=False)
+                for _, start, source in zip(copied, starts, pinned, strict=True)
             ]
             cl.wait_for_events(events)
 
     def download(self, array: Array, block: Any) -> None:
         cl, queue = opencl(), self._queue
-        if not self._staged or array.nbytes < 2 * _PIECE:
+        if self._is_direct(array):
             cl.enqueue_copy(queue, array, block)
             return
-        for batch in self._batches(array):
+        for starts, pieces, pinned in self._batches(array):
             events = [
-                cl.enqueue_copy(queue, pinned, block, src_offset=start, is_blocking=False)
-                for start, _, pinned in batch
+                cl.enqueue_copy(queue, target, block, src_offset=start, is_blocking=False)
+                for start, target in zip(starts, pinned, strict=True)
             ]
-            copies = []
-            for event, (_, piece, pinned) in zip(events, batch, strict=True):
-                event.wait()
-                copies.append(self._threads.submit(np.copyto, piece, pinned))
-            for copy in copies:
-                copy.result()
+            arrived = (event.wait() or part for event, part in zip(events, pinned, strict=True))
+            list(self._threads.map(np.copyto, pieces, arrived))
+
+    def _is_direct(self, array: Array) -> bool:
+        return not self._gpu or array.nbytes < _FEWEST * _PIECE
+
+    def _batches(self, array: Array) -> Iterator[tuple[range, list[Array], list[Array]]]:
+        """As many pieces of the array as fit: their offsets, their bytes and pinned bytes."""
+        data = array.reshape(-1).view(np.uint8)
+        for first in range(0, data.size, _PIECES * _PIECE):
+            starts = range(first, data.size, _PIECE)[:_PIECES]
+            pieces = [data[start : start + _PIECE] for start in starts]
+            yield starts, pieces, [self._pinned[n, : p.size] for n, p in enumerate(pieces)]
+
+    @cached_property
+    def _pinned(self) -> Any:
+        cl, queue = opencl(), self._queue
+        block = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, _PIECES * _PIECE)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        return cl.enqueue_map_buffer(queue, block, access, 0, (_PIECES, _PIECE), np.uint8)[0]

@@ -6,6 +6,7 @@ axis of a walk may be cut into runs: a work-item then takes several elements, a 
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,8 @@ def count(axes: Sequence[Axis]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
-class Walk(NamedTuple):
+@dataclass(frozen=True)
+class Walk:
     axes: Sequence[Axis]  # innermost first
     step: Shape = ()
     length: int = 0  # of the axis of the runs
@@ -108,4 +110,4 @@ def tiled(walk: Walk, axis: int, side: int) -> Walk:
     starts = walk.axes[axis]
     side = min(side, starts.size)
     others = [*walk.axes[:axis], *walk.axes[axis + 1 :]]
-    return walk._replace(axes=[starts.first(side), *others[:1], starts.every(side), *others[1:]])
+    return replace(walk, axes=[starts.first(side), *others[:1], starts.every(side), *others[1:]])

@@ -17,7 +17,6 @@ from .walks import COLUMN, ROW, Walk, axes_of, count, merged
 
 _BLOCK = 8  # the most rows, and the most filters, of a work-item
 _UNROLLED = 7  # the largest kernel, stride or dilation that is compiled in
-_GROUP = 128
 
 
 def add_product(total: Expr, x: Expr, weight: Expr) -> Expr:
@@ -110,18 +109,18 @@ def _dispatch(
     """`weights` is their track, if there are any."""
     *batch, filters, down, right, channels, tap_rows, tap_columns = axes_of(kernel.views)
     down, right, device = down.along(ROW), right.along(COLUMN), kernel.device
-    blocked = device.gpu and count([*batch, filters, down, right]) >= device.large
-    block = _BLOCK if blocked else 1
-    rows, depth = (
-        min(block, down.size),
-        max(n for n in range(1, block + 1) if filters.size % n == 0),
-    )
+    outputs = count([*batch, filters, down, right])
+    blocked = outputs >= device.large and (device.gpu or filters.size > 1)
+    rows = depth = 1
+    if blocked:  # more rows pay only where they share loads
+        rows = min(down.size, _BLOCK if window.stride[0] == 1 < window.kernel[0] else _BLOCK // 2)
+        depth = max(n for n in range(1, _BLOCK + 1) if filters.size % n == 0)
     sizes = {
         f"{name}_{side}": getattr(window, name)[axis]
         for name in ("kernel", "stride", "dilation")
         for axis, side in enumerate(("height", "width"))
     }
-    unrolled = blocked and not in_order and max(sizes.values()) <= _UNROLLED
+    unrolled = blocked and device.gpu and not in_order and max(sizes.values()) <= _UNROLLED
     (kernel.define if unrolled else kernel.supply)(**sizes)
     dense = unrolled and tap_rows.strides[weights] == window.kernel[1]
     kernel.define(TOTAL=c_type(dtype), FILTERS=depth, ROWS=rows, UNROLLED=int(unrolled))
@@ -131,4 +130,5 @@ def _dispatch(
     kernel.supply(span=max(window.span((down.size + rows, right.size))))  # may call for 64 bits
     walk = Walk(merged([*batch, filters.every(depth), down.every(rows), right]))
     inner = Walk([filters, down, channels, tap_rows, tap_columns])
-    return kernel.dispatch(walk.count, {"outputs": walk, "inner": inner}, min(device.group, _GROUP))
+    group = device.group if rows * depth <= 16 else min(device.group, 128)  # for the registers
+    return kernel.dispatch(walk.count, {"outputs": walk, "inner": inner}, group)

@@ -67,67 +67,6 @@ INLINE Item fetch(VIEWS, Place place, ulong loads) {
 
 #define ITEM(formula, place) fetch(PASS_VIEWS, place, JOIN(formula, _loads))
 
-// A run is up to WIDTH elements, a step apart. Its first one must exist.
-#define IN_RUN(walk, place, lane) \
-  ((place).at[ALONG] + (lane) * (walk)->step.at[ALONG] < (walk)->length)
-// Lanes past the end of the axis repeat the first one.
-#define SAFE(walk, place, lane) (IN_RUN(walk, place, lane) ? lane : 0)
-#define IS_VECTOR(walk, place, track)                                                 \
-  (WIDTH > 1 && (walk)->step.at[track] == 1 && !((place).at[track] & (WIDTH - 1)) && \
-   IN_RUN(walk, place, WIDTH - 1))
-#define RUN(type, words) union { words whole; type lanes[WIDTH]; }
-
-#define FETCH_RUN(track, type, words)                                                     \
-  words whole##track;                                                                     \
-  if (loads >> track & 1) {                                                               \
-    __global const type *first = view##track + place.at[track];                           \
-    const position step = walk->step.at[track];                                           \
-    if (IS_VECTOR(walk, place, track)) {                                                  \
-      whole##track = *(__global const words *)first;                                      \
-    } else {                                                                              \
-      RUN(type, words) run;                                                               \
-      if (WIDTH == 1 || step == 0) EACH(lane, WIDTH) run.lanes[lane] = *first;            \
-      else EACH(lane, WIDTH) run.lanes[lane] = first[SAFE(walk, place, lane) * step];     \
-      whole##track = run.whole;                                                           \
-    }                                                                                     \
-  }
-
-#define UNPACK(track, type, words)                                  \
-  if (loads >> track & 1) {                                         \
-    const RUN(type, words) run = {whole##track};                    \
-    EACH(lane, WIDTH) items[lane].element##track = run.lanes[lane]; \
-  }
-
-// Every load is under way before the first is unpacked, and thus waited for.
-INLINE void fetch_run(VIEWS, TABLE Walk *walk, Place place, ulong loads, Item *items) {
-  EACH(lane, WIDTH) items[lane].place = moved(place, &walk->step, SAFE(walk, place, lane));
-  EACH_LOAD(FETCH_RUN)
-  EACH_LOAD(UNPACK)
-}
-
-typedef RUN(OUT_TYPE, OUT_WORDS) Results;
-
-INLINE void store_run(VIEWS, TABLE Walk *walk, Place place, Results results) {
-  __global OUT_TYPE *first = out + place.at[OUT];
-  if (IS_VECTOR(walk, place, OUT)) {
-    *(__global OUT_WORDS *)first = results.whole;
-  } else {
-    EACH(lane, WIDTH) {
-      if (IN_RUN(walk, place, lane)) first[lane * walk->step.at[OUT]] = results.lanes[lane];
-    }
-  }
-}
-
-// out = formula, over one run.
-#define MAP_RUN(formula, walk, place)                                   \
-  {                                                                     \
-    Item items[WIDTH];                                                  \
-    Results results;                                                    \
-    fetch_run(PASS_VIEWS, walk, place, formula##_loads, items);         \
-    EACH(lane, WIDTH) results.lanes[lane] = formula(items[lane]);       \
-    store_run(PASS_VIEWS, walk, place, results);                        \
-  }
-
 // float16 is stored and converted without cl_khr_fp16.
 INLINE float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
 

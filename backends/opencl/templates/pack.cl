@@ -13,7 +13,5 @@ KERNEL run(PARAMETERS) {
     fetch_run(PASS_VIEWS, chunks, place, value_loads, items);
     EACH(lane, WIDTH) if (IN_RUN(chunks, place, lane)) lanes[lane] = value(items[lane]);
   }
-  Results chunk;
-  EACH(lane, WIDTH) chunk.lanes[lane] = lanes[lane];
-  *(__global OUT_WORDS *)(out + place.at[OUT]) = chunk.whole;
+  store_vector(out + place.at[OUT], lanes);
 }

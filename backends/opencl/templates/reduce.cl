@@ -5,17 +5,17 @@
 
 // Every member of a team ends with the fold of all their results.
 #if GPU
-#define SHARE(fold, type)                                                                     \
-  {                                                                                           \
-    __local type *shared = (__local type *)exchange + id;                                     \
-    *shared = result##fold;                                                                   \
-    for (int gap = members / 2; gap > 0; gap /= 2) {                                            \
-      barrier(CLK_LOCAL_MEM_FENCE);                                                           \
-      if (member < gap) *shared = combine##fold(blank, *shared, shared[gap << pitch_bits]);   \
-    }                                                                                         \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                             \
-    result##fold = shared[-(member << pitch_bits)];                                           \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+#define SHARE(fold, type)                                                                   \
+  {                                                                                         \
+    __local type *shared = (__local type *)exchange + id;                                   \
+    *shared = result##fold;                                                                 \
+    for (int gap = members / 2; gap > 0; gap /= 2) {                                        \
+      barrier(CLK_LOCAL_MEM_FENCE);                                                         \
+      if (member < gap) *shared = combine##fold(blank, *shared, shared[gap << pitch_bits]); \
+    }                                                                                       \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                           \
+    result##fold = shared[-(member << pitch_bits)];                                         \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                           \
   }
 #else
 #define SHARE(fold, type)
@@ -23,17 +23,17 @@
 
 #define EACH_RUN for (position run = member; run < last; run += members)
 
-#define FOLD(fold, type)                                                                      \
-  type result##fold = neutral##fold(blank);                                                   \
-  EACH_RUN {                                                                                  \
-    const Place place = walked(start, terms, run);                                            \
-    Item items[WIDTH];                                                                        \
-    fetch_run(PASS_VIEWS, terms, place, term##fold##_loads, items);                           \
-    EACH(lane, WIDTH) {                                                                       \
-      const type total = combine##fold(blank, result##fold, term##fold(items[lane]));         \
-      if (lane == 0 || IN_RUN(terms, place, lane)) result##fold = total;                      \
-    }                                                                                         \
-  }                                                                                           \
+#define FOLD(fold, type)                                                              \
+  type result##fold = neutral##fold(blank);                                           \
+  EACH_RUN {                                                                          \
+    const Place place = walked(start, terms, run);                                    \
+    Item items[WIDTH];                                                                \
+    fetch_run(PASS_VIEWS, terms, place, term##fold##_loads, items);                   \
+    EACH(lane, WIDTH) {                                                               \
+      const type total = combine##fold(blank, result##fold, term##fold(items[lane])); \
+      if (lane == 0 || IN_RUN(terms, place, lane)) result##fold = total;              \
+    }                                                                                 \
+  }                                                                                   \
   SHARE(fold, type)
 
 KERNEL run(PARAMETERS) {

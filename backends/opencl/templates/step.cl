@@ -12,13 +12,15 @@ INLINE uint4 start_copy(__local Stage *stage, int d, uint slot, __global const u
 }
 
 INLINE void end_copy(VIEWS, Item blank, __local Stage *stage, int d, uint slot, uint4 chunk) {
-  const union { uint4 whole; ROW_CODE row[LANES]; COLUMN_CODE column[LANES]; } codes = {chunk};
+  const RUN(ROW_CODE, uint4, LANES) row = {chunk};
+  const RUN(COLUMN_CODE, uint4, LANES) column = {chunk};
   const bool is_row = slot < TILE_ROWS;
   // A work-item's rows are 8 apart in the tile, and become neighbours here.
   const uint seat = is_row ? slot / 32 * 32 + slot % 8 * 4 + slot / 8 % 4 : slot;
   EACH(lane, LANES) {
     ((__local TOTAL *)stage->quads[d * LANES + lane])[seat] =
-        is_row ? row_value(blank, codes.row[lane]) : column_value(blank, codes.column[lane]);
+        is_row ? row_value(blank, GET(ROW_CODE, row, lane))
+               : column_value(blank, GET(COLUMN_CODE, column, lane));
   }
 }
 
@@ -37,6 +39,9 @@ INLINE void multiply(VIEWS, Item blank, __local const Stage *stage, uint top, ui
     EACH(j, COLUMNS / 4) {
       read_quad(b + 4 * j, stage->quads[k][(TILE_ROWS + left) / 4 + member % 4 + 4 * j]);
     }
-    EACH(i, ROWS) EACH(j, COLUMNS) totals[i][j] = accumulate(blank, totals[i][j], a[i], b[j]);
+    EACH(j, COLUMNS) EACH(n, ROWS) {
+      const int i = j % 2 ? ROWS - 1 - n : n;  // back and forth, so that an operand always stays
+      totals[i][j] = accumulate(blank, totals[i][j], a[i], b[j]);
+    }
   }
 }

@@ -1,0 +1,85 @@
+"""tensorop bench."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..backends import BACKENDS, choose
+from ..backends.timing import operations, time_job, traffic
+from ..ops import Job
+from ..tensors.errors import TensoropError, Unsupported
+from ..tensors.tensor import Tensor
+from . import options
+from .operators import operator_group
+from .terminal import print_json, safe, say, table
+
+_LONGEST = 3600
+
+
+def _bench(
+    job: Job,
+    inputs: list[Tensor],
+    backend: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Time this backend; may be repeated (default: all three)."),
+    ] = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    seconds: Annotated[float, Option(metavar="S", help="How long to call each backend.")] = 0.5,
+    as_json: options.Json = False,
+) -> None:
+    """Time an operator on each backend.
+
+    A call is the median from arrays in memory to an array in memory; the first call also loads or
+    compiles the kernels. For OpenCL, kernels are timed by the device with its caches emptied, and
+    transfers apart. The rate counts multiplications and additions for sums of products, and the
+    bytes of the inputs and the output for everything else.
+    """
+    if not 0 <= seconds <= _LONGEST:
+        raise TensoropError(f"seconds must be 0 to {_LONGEST}, not {seconds}")
+    if not job.op.kernel:
+        backend = ["reference"]
+    names = list(dict.fromkeys(backend or BACKENDS[1:]))
+    results: list[dict[str, Any]] = []
+    for name in names:
+        its_device = device if name == "opencl" or "opencl" not in names else None
+        try:
+            chosen = choose(job, name, its_device, threads)
+            found = time_job(job, inputs, chosen, seconds)._asdict()
+            results.append({"name": name, "runs_on": chosen.describe().splitlines()[0], **found})
+        except Unsupported as error:
+            if backend or its_device:
+                raise
+            results.append({"name": name, "unsupported": str(error)})
+    work = {"bytes": traffic(job), "operations": operations(job)}
+    if as_json:
+        print_json({"op": job.op.name, "out": job.out.to_json(), **work, "backends": results})
+    else:
+        say(_text(job, results, work["operations"] or work["bytes"], bool(work["operations"])))
+
+
+def _text(job: Job, results: list[dict[str, Any]], work: int, arithmetic: bool) -> str:
+    def rate(seconds: float | None) -> str:
+        return _scaled(work / seconds, "OP/s" if arithmetic else "B/s") if seconds else ""
+
+    rows = [["backend", "first call", "call", "rate", "kernels", "their rate", "transfers"]]
+    for result in (result for result in results if "call" in result):
+        first, call, kernels, transfers = (
+            _scaled(result[key], "s") if result[key] else ""
+            for key in ("first_call", "call", "kernels", "transfers")
+        )
+        rates = rate(result["call"]), rate(result["kernels"])
+        rows.append([result["name"], first, call, rates[0], kernels, rates[1], transfers])
+    notes = [f"{r['name']}: {safe(r.get('runs_on') or r['unsupported'])}" for r in results]
+    return "\n".join([f"{job.op.name} -> {job.out}", table(rows), "", *notes])
+
+
+def _scaled(value: float, unit: str) -> str:
+    """Three digits and a metric prefix."""
+    value = float(f"{value:.3g}")
+    prefixes = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "u": 1e-6}
+    prefix = next((prefix for prefix, size in prefixes.items() if value >= size), "")
+    return f"{value / prefixes[prefix]:.3g} {prefix}{unit}"
+
+
+bench = operator_group(_bench)
