@@ -1,5 +1,6 @@
 """The options for tolerances and reports, which compare and validate share."""
 
+import os
 from typing import Annotated
 
 from typer import Exit, Option
@@ -64,6 +65,8 @@ def check_report_paths(*paths: str | None) -> None:
 
         if path == "-":
             raise TensoropError("a report needs a file name; standard output has the result")
+        if not os.path.isdir(os.path.dirname(path) or "."):  # before the work, not after it
+            raise TensoropError(f"{path}: there is no folder {os.path.dirname(path)}")
         if holds_tensors(path) or path.lower().endswith(".toml"):
             raise TensoropError(
                 f"{path}: is a tensor file or suite, which a report will not replace"

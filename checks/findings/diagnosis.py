@@ -103,8 +103,9 @@ def known_mistakes(expectation: Expectation, evidence: Evidence) -> list[Finding
     """The mistake that fits best, and up to two more that are exact and say something new."""
     findings: list[Finding] = []
     for mistake, claim in _reproducing(expectation, evidence):
-        is_new = all(finding.kind != mistake.kind for finding in findings)
-        if not findings or (claim == _EXACTLY and (is_new or mistake.option)):
+        rivals = [finding.option for finding in findings if finding.kind == mistake.kind]
+        is_new = all(rival and mistake.option and rival not in mistake.option for rival in rivals)
+        if not findings or (claim == _EXACTLY and is_new):
             text = f"{mistake.name[0].upper()}{mistake.name[1:]} {claim}."
             findings.append(Finding(mistake.kind, text, mistake.option))
         if len(findings) == 3:

@@ -79,10 +79,11 @@ class Evidence:
 
 
 def scattered(size: int, most: int = PROBE) -> Array:
-    """Every index below `size`, or a fixed random choice of `most`, in order."""
+    """Every index below `size`, or a fixed random choice of up to `most`, in order."""
     if size <= most:
         return np.arange(size)
-    return np.sort(np.random.default_rng(0).integers(0, size, most))
+    drawn = np.sort(np.random.default_rng(0).integers(0, size, most))
+    return np.asarray(drawn[np.diff(drawn, prepend=-1) > 0])
 
 
 def _log_arrangements(elements: float, count: int) -> float:

@@ -41,7 +41,7 @@ def rearranged(evidence: Evidence) -> Finding | None:
             return finding
     if positions.size < 2 or not evidence.is_varied:
         return None
-    trial = positions[scattered(positions.size, 24)]
+    trial = positions[scattered(positions.size, 32)]
     for move in (*_permutations(pair.shape), *_shifts(pair.shape)):
         # A shift must account for mismatches, and not merely push them over the edge.
         is_trivial = move.kind == "shift" and (move.source(trial) >= 0).sum() < max(
