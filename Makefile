@@ -22,15 +22,15 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n auto
 
-# The suites in samples/, at their own tolerances and at the operators'. nightly takes every case.
+# The suites in samples/; nightly takes every case. The second pass holds the cases that have
+# tolerances of their own to the operators' as well.
 BACKENDS ?= numba opencl
 suites: TAGS := --tag precommit
 suites nightly: $(VENV)/installed-dev
-	$(BIN)/tensorop golden samples/acl $(TAGS) -o build/goldens
 	for backend in $(BACKENDS); do \
-		$(BIN)/tensorop validate cases build/goldens $(TAGS) --backend $$backend && \
-		$(BIN)/tensorop validate cases samples/acl samples/networks $(TAGS) --backend $$backend \
-			--default-tolerance || exit 1; \
+		$(BIN)/tensorop validate cases samples/acl samples/networks $(TAGS) --backend $$backend && \
+		$(BIN)/tensorop validate cases samples/acl $(TAGS) --backend $$backend \
+			--default-tolerance --only '*-float*' --only '*-qasymm8*' || exit 1; \
 	done
 
 # mypy needs the top-level folders under the names that they install as.

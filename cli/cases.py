@@ -3,15 +3,16 @@
 import os
 import shlex
 from collections import Counter
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Exit, Option
 
 from ..backends import usable_cpus
 from ..checks.suites.checking import Checker, Verdict, exit_code
-from ..checks.suites.selection import Case, Cases, Filter
+from ..checks.suites.selection import Case, Cases, Filter, GoldenCase
 from ..checks.suites.workers import spread
 from ..checks.text import describe
 from ..checks.tolerance import Tolerance
@@ -23,6 +24,12 @@ from .terminal import print_json, progress, say, use_colour
 
 _EXPLAINED = 5  # failures that are shown in full
 _OPENCL_PROCESSES = 8  # by default, since each holds a context on the device
+
+
+class _Record(NamedTuple):
+    name: str
+    verdict: Verdict
+    rerun: str  # empty unless something is wrong
 
 
 def cases(
@@ -95,31 +102,21 @@ def cases(
     processes = jobs or min(usable_cpus(), _OPENCL_PROCESSES if backend == "opencl" else 1024)
     counts: Counter[str] = Counter()
     records = []
-    with (
-        closing(spread(checker, found, found.count, processes)) as verdicts,
-        progress(found.count, "checking") as advance,
-    ):
-        for case, verdict in verdicts:
-            advance(1)
-            counts[verdict.status] += 1
-            if verdict.status == "failed" and counts["failed"] <= _EXPLAINED and explain:
-                verdict = _explained(checker, case, verdict)
-            elif verdict.status == "failed" and counts["failed"] > _EXPLAINED:
-                verdict = verdict._replace(report=None)
-            fine = verdict.status in ("passed", "skipped")
-            rerun = "" if fine else _rerun_command(checker, case)
+    with closing(_checked(checker, found, processes, explain)) as checked:
+        for record in checked:
+            counts[status := record.verdict.status] += 1
             if as_json or junit:
-                records.append((case.name, verdict, rerun))
-            if not (fine or as_json):
-                say(_text(case.name, verdict, rerun, use_colour()))
-            if fail_fast and not (fine or (verdict.status == "unsupported" and allow_unsupported)):
+                records.append(record)
+            if record.rerun and not as_json:
+                say(_text(record, use_colour()))
+            if fail_fast and record.rerun and not (status == "unsupported" and allow_unsupported):
                 break
     code = exit_code(counts, allow_unsupported)
     if junit:
         _write_junit(junit, records, allow_unsupported)
     if as_json:
         totals = {"passed": 0, "failed": 0, "unsupported": 0} | counts
-        print_json({"passed": code == 0, "counts": totals, "cases": [_json(*r) for r in records]})
+        print_json({"passed": code == 0, "counts": totals, "cases": list(map(_json, records))})
     else:
         say(_summary(counts, code, found.count, actual or checker.backend))
     raise Exit(code)
@@ -133,15 +130,36 @@ def _list(found: Cases, as_json: bool) -> None:
             say(safe(case.name))
 
 
+def _checked(
+    checker: Checker, found: Cases, processes: int, explain: bool
+) -> Generator[_Record, None, None]:
+    failures = 0
+    with (
+        closing(spread(checker, found, found.count, processes)) as verdicts,
+        progress(found.count, "checking") as advance,
+    ):
+        for case, verdict in verdicts:
+            advance(1)
+            if verdict.status in ("passed", "skipped"):
+                yield _Record(case.name, verdict, "")
+                continue
+            failures += verdict.report is not None
+            if failures > _EXPLAINED:
+                verdict = verdict._replace(report=None)
+            elif explain and verdict.report is not None:
+                verdict = _explained(checker, case, verdict)
+            yield _Record(case.name, verdict, _rerun_command(checker, case))
+
+
 def _explained(checker: Checker, case: Case, verdict: Verdict) -> Verdict:
     """The same failure with its findings. One that does not recur stays a failure."""
-    again = replace(checker, explain=True)(case) if verdict.report is not None else verdict
+    again = replace(checker, explain=True)(case)
     return again if again.status == verdict.status else verdict
 
 
 def _rerun_command(checker: Checker, case: Case) -> str:
     given = {
-        "only": case.name,
+        "only": None if isinstance(case, GoldenCase) else case.name,
         "actual": checker.actual,
         "backend": None if checker.actual else checker.backend,
         "device": checker.device,
@@ -155,7 +173,8 @@ def _rerun_command(checker: Checker, case: Case) -> str:
     return shlex.join(words + ["--default-tolerance"] * checker.default_tolerance)
 
 
-def _text(name: str, verdict: Verdict, rerun: str, colour: bool = False) -> str:
+def _text(record: _Record, colour: bool = False) -> str:
+    name, verdict, rerun = record
     label = "FAIL" if verdict.status == "failed" else verdict.status.upper()
     lines = [f"{label} {safe(name)}: {safe(verdict.message)}"]
     if verdict.report is not None:
@@ -163,27 +182,24 @@ def _text(name: str, verdict: Verdict, rerun: str, colour: bool = False) -> str:
     return "\n".join([*lines, f"  {'rerun':<16}{safe(rerun)}"])
 
 
-def _json(name: str, verdict: Verdict, rerun: str) -> dict[str, Any]:
+def _json(record: _Record) -> dict[str, Any]:
+    name, verdict, rerun = record
     fields = {"name": name, "passed": verdict.status == "passed", "status": verdict.status}
     if rerun:
         fields |= {"message": verdict.message, "rerun": rerun}
     return fields | ({} if verdict.report is None else {"tensors": [verdict.report.to_json()]})
 
 
-def _write_junit(path: str, records: list[tuple[str, Verdict, str]], allow: bool) -> None:
+def _write_junit(path: str, records: list[_Record], allow_unsupported: bool) -> None:
     from ..checks.junit import Outcome, junit_xml
 
-    outcomes = (
-        Outcome(
-            name,
-            "skipped" if allow and verdict.status == "unsupported" else verdict.status,
-            verdict.message,
-            rerun and _text(name, verdict, rerun),
-        )
-        for name, verdict, rerun in records
-    )
+    def outcome(record: _Record) -> Outcome:
+        status, message, _ = record.verdict
+        status = "skipped" if allow_unsupported and status == "unsupported" else status
+        return Outcome(record.name, status, message, record.rerun and _text(record))
+
     with atomic_output(path) as file:
-        file.write(junit_xml("tensorop cases", outcomes))
+        file.write(junit_xml("tensorop cases", map(outcome, records)))
 
 
 def _summary(counts: Counter[str], code: int, total: int, subject: str) -> str:

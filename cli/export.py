@@ -17,7 +17,9 @@ def export(
     paths: Annotated[
         list[str], Argument(metavar="PATH...", help="Goldens, tensor files, or folders of them.")
     ],
-    format_name: Annotated[Format, Option("--format", help="The format to write.")],
+    format_name: Annotated[
+        Format, Option("--format", case_sensitive=False, help="The format to write.")
+    ],
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder to write in.")],
     word_bits: Annotated[
         int | None,

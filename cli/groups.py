@@ -17,10 +17,15 @@ class Entry(NamedTuple):
     build: Callable[[], Any]  # gives a command or a group
 
 
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
+
 def command(function: Callable[..., None], name: str, **settings: Any) -> Any:
     """A function with typer's annotations as a command with plain help."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(name, **settings)(function)
+    app.command(name, cls=_Command, **settings)(function)
     return typer.main.get_command(app)
 
 

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -85,7 +86,8 @@ class _Root(LazyGroup):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        with _reported():
+        with _reported(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: remark(f"note: {safe(message)}")
             return super().invoke(ctx)
 
 

@@ -12,6 +12,10 @@ class Unsupported(TensoropError):
     """A valid job that the chosen backend or device cannot do."""
 
 
+class Note(UserWarning):
+    """Something that was assumed, and that the user can overrule."""
+
+
 def unknown(what: str, name: object, valid: Iterable[str]) -> TensoropError:
     """The error for a misspelt name, offering the nearest valid one."""
     import difflib

@@ -112,6 +112,8 @@ def open_file(path: str | os.PathLike[str], dump_format: str | None = None) -> T
     shown = "standard input" if path == "-" else path
     with about(shown):
         if path == "-":
+            if sys.stdin is None:
+                raise TensoropError("is closed")
             return _identify(shown, _spooled_input(sys.stdin.buffer), dump_format)
         if "\0" in path:
             raise TensoropError("not a file name")

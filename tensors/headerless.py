@@ -13,7 +13,7 @@ from .errors import TensoropError
 from .rounding import encode
 from .tensor import Shape, Spec, Tensor
 
-MAX_TEXT = 1 << 30
+MAX_TEXT = 256 << 20
 
 # A spreadsheet's #DIV/0! and MSVC's 1.#INF are bad values, not comments.
 _COMMENT = re.compile(r"(?://|#(?![A-Z]{3}|N/A))[^\r\n]*|/\*(?:.*?\*/|(?P<open>.*))", re.DOTALL)
@@ -63,7 +63,7 @@ def _raw(content: Array, dtype: DType, spec: Spec | None) -> Array:
 def _text(content: Array) -> str:
     """The text without its comments. Lines keep their numbers."""
     if content.size > MAX_TEXT:
-        raise TensoropError("a text dump holds at most 1 GiB; write it raw instead")
+        raise TensoropError("a text dump holds at most 256 MiB; write it raw instead")
     try:
         text = str(content.data, "utf-8-sig")
     except UnicodeDecodeError as error:

@@ -2,12 +2,13 @@
 
 import ast
 import re
+import warnings
 from typing import Any
 
 import numpy as np
 
 from .dtypes import BFLOAT16, FLOAT8_E5M2, FLOAT8S, Array, DType, from_numpy
-from .errors import TensoropError
+from .errors import Note, TensoropError
 from .tensor import Spec, Tensor, check_shape
 
 MAGIC = b"\x93NUMPY"
@@ -69,6 +70,9 @@ def element_type(descr: str, dtype: DType | None) -> DType:
         )
     if code == "V1" and dtype:
         return dtype
+    if code == "V2" and dtype is None:
+        text = "untyped two-byte elements in a .npy are read as bfloat16; --input-dtype overrides"
+        warnings.warn(text, Note, stacklevel=1)
     if code in ("V2", "f1"):
         return BFLOAT16 if code == "V2" else FLOAT8_E5M2
     if not re.fullmatch(r"\?|b1|[iu][1248]|f[248]", code):

@@ -53,7 +53,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return self.data.shape
+        return tuple(self.data.shape)
 
     @property
     def spec(self) -> Spec:
@@ -73,7 +73,8 @@ class Tensor:
         if quant and quant.axis is not None and (axis := quant.axis % self.data.ndim) < len(box):
             zero_point = quant.zero_point[box[axis] if len(quant.zero_point) > 1 else slice(1)]
             quant = Quant(quant.scale[box[axis]], zero_point, axis)
-        return Tensor(self.data[(*box, ...)], self.dtype, quant)
+        index: Any = (*box, ...)  # the ellipsis keeps a scalar an array
+        return Tensor(self.data[index], self.dtype, quant)
 
     def values(self) -> Array:
         """The numbers, exactly: float64 for floats, and integers or codes as they are."""

@@ -112,7 +112,8 @@ def test_two_tensors_from_standard_input(monkeypatch):
 
 def test_types_that_npy_cannot_name():
     pair = claim("<V2", (2,), bytes.fromhex("803f00c0"))
-    assert loaded(pair).values().tolist() == [1, -2]
+    with pytest.warns(match="read as bfloat16"):
+        assert loaded(pair).values().tolist() == [1, -2]
     assert loaded(pair, dtype=FLOAT16).values().tolist() == [1.875, -2]
     assert loaded(claim("<f1", (), b"\x3e")).values() == 1.5
     assert loaded(claim("|V1", (), b"\x3e"), dtype=FLOAT8_E4M3FN).values() == 1.75

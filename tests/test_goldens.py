@@ -175,7 +175,7 @@ def test_own_outputs(cli):
     assert "line 2" in cli("validate cases g --actual mine", code=2).out
     np.save("mine/s-n_40.npy", np.zeros(40, "f4"))
     assert "keep one" in cli("validate cases g --actual mine", code=2).out
-    assert "golden itself" in cli("validate cases g --actual g", code=2).out
+    assert "3 failed" in cli("validate cases g --actual g", code=1).out
 
 
 def test_failures_are_reported_with_a_command_that_reruns_them(cli):

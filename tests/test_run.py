@@ -62,6 +62,18 @@ def test_per_channel_scales_from_a_file(cli):
     assert np.load("cols.npy").tolist() == [[0, 80], [10, 120]]
 
 
+def test_an_input_from_a_sharded_checkpoint(cli):
+    save_file({"w": X, "v": -X}, "shard.safetensors")
+    Path("model.index.json").write_text('{"weight_map": {"w": "shard.safetensors"}}')
+    assert cli("run abs model.index.json:w").raw == Path("x.npy").read_bytes()
+
+
+def test_bfloat16_in_npy_is_read_with_a_note(cli):
+    cli("run cast x.npy --to bf16 -o y.npy")
+    result = cli("run cast y.npy --to f32")
+    assert result.raw == Path("x.npy").read_bytes() and result.err.startswith("note: ")
+
+
 def test_dry_run_and_json(cli):
     result = cli("run tile x.npy --multiples 3,1,2 --out-shape 3,2,6 --dry-run --json -o y.npy")
     assert json.loads(result.out) == {

@@ -161,6 +161,7 @@ BAD = {
     "did you mean '$size'": NEG + "let.size = 1\nx.range = [0, '$sise']",
     "refers to itself": NEG + "let.a = '$a'\nx.range = '$a'",
     "nests them": NEG + "let.a = [{ cases = '$a' }]\ncases = '$a'",
+    "groups and listed values": NEG + "product.let.n = '1..999999999999'",
     "of one length": NEG + "zip.let = { a = [1], b = [1, 2] }",
     "needs a list with members": NEG + "product.x.dtype = []",
     "set again": NEG + "product.x.dtype = ['f32']\ncases = [{ x.dtype = 'f16' }]",

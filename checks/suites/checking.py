@@ -20,7 +20,7 @@ from ..tolerance import Tolerance, plain_rule
 from ..validation import check
 from .cases import Refusal, plan_case
 from .data import draw_inputs
-from .goldens import Golden, is_golden, read_golden
+from .goldens import Golden, read_golden
 from .selection import Case, GoldenCase
 
 _SUFFIXES = (*HEADED_SUFFIXES, *DUMP_SUFFIXES)
@@ -135,17 +135,21 @@ class Checker:
     def _user_output(self, case: Case, job: Job) -> Tensor | None:
         stem = os.path.join(self.actual or "", case.name)
         names = [stem + s for suffix in _SUFFIXES for s in (suffix, suffix.upper())] + [stem]
-        paths = list({os.stat(p).st_ino: p for p in names if os.path.isfile(p)}.values())
+        files = {os.stat(name).st_ino: name for name in names if os.path.isfile(name)}
+        paths = [path for path in files.values() if not _is_own_golden(path, case)]
         if len(paths) > 1:
             raise TensoropError(f"{' and '.join(paths)} both claim to be the output; keep one")
         if not paths:
             return None
         file = open_file(paths[0])
-        if is_golden(file) and os.path.samefile(paths[0], case.path):
-            raise TensoropError(f"{paths[0]} is the golden itself; --actual takes your outputs")
         if file.format == "hex" and self.lanes == "big":
             file = open_file(paths[0], "hex-big")
         return file.read("out" if "out" in file.names else None, like=job.out)
+
+
+def _is_own_golden(path: str, case: Case) -> bool:
+    """Its `out` would pass for the user's."""
+    return isinstance(case, GoldenCase) and os.path.samefile(path, case.path)
 
 
 def _verdict(report: TensorReport, context: str = "") -> Verdict:

@@ -7,9 +7,9 @@ A group's cases are its own settings, times each key of its `product`, times the
 import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import count, product
+from itertools import count, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -17,7 +17,7 @@ from unicodedata import normalize
 from ...tensors.errors import TensoropError, about, unknown
 
 MAX_CASES = 10_000_000
-MAX_GROUPS = 100_000
+MAX_CHOICES = 250_000  # groups and the values that they list
 MAX_DEPTH = 16
 MAX_LENGTH = 16_000_000
 MAX_REFERENCES = 256  # followed for one value
@@ -128,24 +128,27 @@ def file_name(text: str) -> str:
 
 
 def _group(
-    table: Any, scope: Settings, varied: frozenset[str], groups: Iterator[int], depth: int
+    table: Any, scope: Settings, varied: frozenset[str], spent: Iterator[int], depth: int
 ) -> Group:
     """`scope` holds the fixed settings of the groups around, and `varied` their other keys."""
     if isinstance(table, str) and table.startswith("$"):
         table = _lookup(table, scope)
     if not isinstance(table, dict):
         raise TensoropError("cases is a list of tables, such as [[cases]] makes")
-    if depth > MAX_DEPTH or next(groups) > MAX_GROUPS:
-        raise TensoropError(f"has over {MAX_GROUPS:,} groups, or nests them over {MAX_DEPTH} deep")
+    if depth > MAX_DEPTH:
+        raise TensoropError(f"has groups within themselves, or nests them over {MAX_DEPTH} deep")
+    _spend(spent, 1)
     own = _choice({k: v for k, v in table.items() if k not in ("product", "zip", "cases")})
     scope = scope | own.settings
     axes: list[list[Choice]] = []
     for kind, value in table.items():
         if kind == "product":
-            axes += [_axis({key: items}) for key, items in _columns(kind, value, scope).items()]
+            axes += [
+                _axis({key: items}, spent) for key, items in _columns(kind, value, scope).items()
+            ]
         elif kind == "zip":
             tables = value if isinstance(value, list) else [value]
-            axes += [_axis(_columns(kind, part, scope)) for part in tables]
+            axes += [_axis(_columns(kind, part, scope), spent) for part in tables]
     _refuse_repeats(own.settings.keys() & varied)
     for axis in axes:
         keys = {key for choice in axis for key in choice.settings}
@@ -153,7 +156,13 @@ def _group(
         varied |= keys
     with about("cases"):
         children = _listed(table["cases"], scope) if "cases" in table else []
-    return Group(own, axes, [_group(child, scope, varied, groups, depth + 1) for child in children])
+    return Group(own, axes, [_group(child, scope, varied, spent, depth + 1) for child in children])
+
+
+def _spend(spent: Iterator[int], amount: int) -> None:
+    """References let a short file stand for a vast tree, so its size is counted as it grows."""
+    if amount > MAX_CHOICES or next(islice(spent, amount - 1, None)) >= MAX_CHOICES:
+        raise TensoropError(f"has over {MAX_CHOICES:,} groups and listed values")
 
 
 def _refuse_repeats(keys: Set[str]) -> None:
@@ -169,7 +178,7 @@ def _choice(table: Settings, label: str = "") -> Choice:
     return Choice(settings, name, "" if name else label)
 
 
-def _columns(kind: str, table: Any, scope: Settings) -> dict[str, list[Any]]:
+def _columns(kind: str, table: Any, scope: Settings) -> dict[str, Sequence[Any]]:
     if not isinstance(table, dict) or not table:
         raise TensoropError(f"{kind} is a table of lists, such as {kind}.stride = [1, 2]")
     columns = {}
@@ -179,23 +188,22 @@ def _columns(kind: str, table: Any, scope: Settings) -> dict[str, list[Any]]:
     return columns
 
 
-def _listed(value: Any, scope: Settings) -> list[Any]:
+def _listed(value: Any, scope: Settings) -> Sequence[Any]:
     """A list, a reference to one, or an inclusive range such as "2..14"."""
     if isinstance(value, str) and value.startswith("$"):
         value = _lookup(value, scope)
     if isinstance(value, str) and (ends := re.fullmatch(r"(-?\d{1,18})\.\.(-?\d{1,18})", value)):
-        if int(ends[2]) - int(ends[1]) >= MAX_GROUPS:
-            raise TensoropError(f"a range holds at most {MAX_GROUPS:,} values")
-        value = list(range(int(ends[1]), int(ends[2]) + 1))
-    if not isinstance(value, list) or not value:
+        value = range(int(ends[1]), int(ends[2]) + 1)
+    if not isinstance(value, list | range) or not value:
         raise TensoropError(f'needs a list with members or a range such as "0..7", not {value!r}')
     return value
 
 
-def _axis(columns: Mapping[str, list[Any]]) -> list[Choice]:
+def _axis(columns: Mapping[str, Sequence[Any]], spent: Iterator[int]) -> list[Choice]:
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{key} has {len(column)}" for key, column in columns.items())
         raise TensoropError(f"the lists of a zip must be of one length, but {lengths}")
+    _spend(spent, sum(map(len, columns.values())))
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return [_choice(row, "-".join(_label(*item) for item in row.items())) for row in rows]
 

@@ -53,7 +53,7 @@ def _in_processes(
             pending.extend(islice(started, 1))
             yield from zip(batch, future.result(), strict=True)
     except BrokenExecutor:
-        raise TensoropError("a worker was killed, perhaps for memory; try fewer --jobs") from None
+        raise TensoropError("a worker died, perhaps for lack of memory; try --jobs 1") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
