@@ -272,7 +272,8 @@ def narrow_accumulator(job: Job) -> Iterator[Mistake]:
             total = _cut(bias * np.full(x.shape[2], bias_first), dtype)
             for k in _tap_order(terms, job.params.get("layout") == "nhwc"):
                 term = weights[:, :, k, None] * x[:, None, k]
-                total = _cut(total + (term if fused else _cut(term, dtype)), dtype)
+                term = term if fused else _cut(term.astype(np.float32), dtype)
+                total = _cut(total + term, dtype)
             sums[box] = (total + bias * (not bias_first)).reshape(sums[box].shape)
         return sums
 
