@@ -7,21 +7,23 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...ops.kernel.expr import Expr, literal, load, remap, trace, variable
-from ...ops.kernel.launches import Convolve, Factor, Fold, Reduce, Window
+from ...ops.kernel.launches import Convolve, Factor, Fold, Reduce, Window, copy
 from ...ops.kernel.numerics import multiply_add
 from ...ops.kernel.views import View, merge_axes, scratch
-from ...tensors.dtypes import INT16, Array, DType
-from ..staging import factor_value
+from ...tensors.dtypes import FLOAT32, INT16, INT32, Array, DType
+from ...tensors.tensor import Shape
+from ..staging import factor_value, scratch_like
 from .host import BLOCK_BYTES, BLOCK_ROWS
 from .loader import kernel
 from .program import Program
 from .records import LOCAL, NO_TAP, Finishing, Phase, Product, Side
-from .reductions import fits_cache, plan_reduce, plan_windows, staged_image
+from .reductions import fits_cache, memory_order, plan_reduce, plan_windows, staged_image
 from .sweeps import Pass, is_streamed, lanes_of, mapping, plan_alone, plan_fused, windowed
 
 _DEPTH_BLOCK = 384  # taps between visits to the sums
 _PANEL_BYTES = 192 << 10  # the packed columns of a task, which stay in the second-level cache
 _SUM_BYTES = 256 << 10
+_POINT = Window((1, 1))
 _PIXELS, _CHANNELS = (-4, -2, -1), (-3,)  # the output's axes on each side of the product
 
 
@@ -29,7 +31,7 @@ def plan_convolve(program: Program, launch: Convolve) -> None:
     x, weights = launch.x.view, launch.weights.view
     filters, channels = weights.shape[-4:-2]
     pixels = math.prod(launch.out.shape[axis] for axis in _PIXELS)
-    pointwise = launch.window == Window((1, 1)) and x.shape[-2:] == launch.out.shape[-2:]
+    pointwise = launch.window == _POINT and x.shape[-2:] == launch.out.shape[-2:]
     contiguous = x.strides[-3] == weights.strides[-3] == 1 and channels >= 64
     if channels == 1 and filters <= 2:
         _plan_depthwise(program, launch)
@@ -39,16 +41,18 @@ def plan_convolve(program: Program, launch: Convolve) -> None:
         _plan_product(program, launch)
 
 
-def _step(launch: Convolve) -> Callable[[Expr, Expr, Expr], Expr]:
-    if launch.accumulator.is_float:
+def _step(launch: Convolve, dtype: DType) -> Callable[[Expr, Expr, Expr], Expr]:
+    if dtype.is_float:
         return lambda total, a, b: multiply_add(a, b, total)
     return launch.step or (lambda total, a, b: total + a * b)
 
 
 def _plan_depthwise(program: Program, launch: Convolve) -> None:
     """With one channel there is nothing to pack for: vectors slide along the image."""
-    dtype, step = launch.accumulator, _step(launch)
-    weights = _staged_weights(program, launch.weights, dtype, channels_last=False)
+    dtype = launch.accumulator
+    if dtype is INT32 and not launch.step and math.prod(launch.window.kernel) * 255**2 < 2**24:
+        dtype = FLOAT32  # exact for so few taps, and it has a multiply-add
+    weights = _staged(program, launch.weights, launch.weights.view, _POINT, dtype)
     weights = weights.expand(-5).expand(-3)  # [*G, N, O, Ho, Wo, Kh, Kw]
 
     def fold(taps: View) -> Pass:
@@ -56,8 +60,8 @@ def _plan_depthwise(program: Program, launch: Convolve) -> None:
             launch.out,
             launch.window.kernel,
             literal(0, dtype),
-            lambda total: step(total, load(taps), load(weights)),
-            launch.finish,
+            lambda total: _step(launch, dtype)(total, load(taps), load(weights)),
+            lambda total: launch.finish(total.to(launch.accumulator)),
         )
 
     def value(view: View) -> Expr:
@@ -95,26 +99,25 @@ def _distinct(view: View) -> View:
     return view.laid((*sizes, *view.shape[-4:]), view.strides)
 
 
-def _memory_order(rank: int, channels_last: bool) -> list[int]:
-    axes = list(range(rank))
-    return [*axes[:-3], *axes[-2:], axes[-3]] if channels_last else axes
-
-
-def _staged_weights(program: Program, factor: Factor, dtype: DType, channels_last: bool) -> View:
-    return _staged(program, factor, factor.view, Window((1, 1)), dtype, channels_last)
-
-
 def _staged(
-    program: Program, factor: Factor, out: View, window: Window, dtype: DType, channels_last: bool
+    program: Program, factor: Factor, out: View, window: Window, dtype: DType, taps: Shape = ()
 ) -> View:
-    """A factor's values as `dtype`, with the padding that `out` needs: in place if they are so."""
+    """A factor's values as `dtype`, with the padding that `out` needs: in place if they are so.
+
+    The axes keep their order in memory, except that `taps` are made the innermost.
+    """
     view = _distinct(factor.view)
-    order = _memory_order(view.rank, channels_last)
+    order = memory_order(view)
+    if taps:
+        order = [*range(view.rank - 3), *(axis % view.rank for axis in taps)]
     staged, maps = staged_image(
         out, view, window, lambda v: factor_value(factor, v, dtype), 0, order
     )
-    planes = view.rank - (3 if channels_last else 2)
-    if len(maps) > 1 and fits_cache(staged, planes):
+    if taps and not maps and window is _POINT and not staged.transpose(*taps).is_dense():
+        maps = [copy(dense := scratch_like(dtype, staged.shape, order), staged)]
+        staged = dense
+    planes = view.rank - 2
+    if len(maps) > 1 and order == sorted(order) and fits_cache(staged, planes):
         plan_fused(program, [mapping(launch) for launch in maps], planes)
     else:
         for launch in maps:
@@ -129,12 +132,14 @@ def _plan_product(program: Program, launch: Convolve) -> None:
     planar = out.strides[-3] != 1 and math.prod(out.shape[-2:]) > 1
     channels_last = not planar and out.shape[-3] >= 8
     element = INT16 if pairs else dtype
-    image = _staged(program, launch.x, out, launch.window, element, channels_last)
-    weights = _staged_weights(program, launch.weights, element, channels_last)
+    taps = (-2, -1, -3) if channels_last and not launch.step else (-3, -2, -1)
+    # The rows are read in place, tap by tap, so their taps should be neighbours.
+    image_taps, weight_taps = (taps, ()) if channels_last else ((), taps)
+    image = _staged(program, launch.x, out, launch.window, element, image_taps)
+    weights = _staged(program, launch.weights, launch.weights.view, _POINT, element, weight_taps)
 
     # Both sides as [*G, three axes of rows or columns, three axes of taps].
     groups = range(out.rank - 4)
-    taps = (-2, -1, -3) if channels_last and not launch.step else (-3, -2, -1)
     image = launch.window.taps(image, out.shape).transpose(*groups, -6, -4, -3, -5, -2, -1)
     sides = [
         (image.transpose(*groups, -6, -5, -4, *taps), _PIXELS),
@@ -151,7 +156,9 @@ def _plan_product(program: Program, launch: Convolve) -> None:
     step = (
         ()
         if pairs
-        else trace(_step(launch)(*(variable(n, dtype) for n in ("total", "a", "b"))), scalars)
+        else trace(
+            _step(launch, dtype)(*(variable(n, dtype) for n in ("total", "a", "b"))), scalars
+        )
     )
 
     depth, group_count = len(row_taps), math.prod(out.shape[:-4])

@@ -4,7 +4,7 @@ from .machine import (
     Kernel,
     get,
     helper,
-    increment,
+    increase,
     invoke,
     observe,
     put,
@@ -30,11 +30,12 @@ def program() -> Kernel:
         for index in range(count):
             phase = _phase_at(phases + index * _PHASE_BYTES)
             claimed, finished = 2 * index, 2 * index + 1
-            task = increment(counters, claimed)
-            while task < phase.tasks:
-                invoke(phase.kernel, phase.plan, task, buffers, local)
-                increment(counters, finished)
-                task = increment(counters, claimed)
+            first = increase(counters, claimed, phase.batch)
+            while first < phase.tasks:
+                for task in range(first, min(first + phase.batch, phase.tasks)):
+                    invoke(phase.kernel, phase.plan, task, buffers, local)
+                increase(counters, finished, min(phase.batch, phase.tasks - first))
+                first = increase(counters, claimed, phase.batch)
             while observe(counters, finished) < phase.tasks:
                 yield_cpu()
 

@@ -19,6 +19,7 @@ from .vectors import I1, I64, Lanes, Value, element_type
 
 _product_at, _side_at, _finishing_at = record_at(Product), record_at(Side), record_at(Finishing)
 _FINISHING_BYTES = 8 * len(Finishing._fields)
+_TAPS_AHEAD = 6  # taps often lie a page or more apart, where no hardware prefetcher follows
 _tile_record = stack(len(Tile._fields))
 
 
@@ -38,10 +39,11 @@ def product(dtype: DType, step: Formula) -> Kernel:
                 get(columns.taps, (first + tap) << pairs),
                 get(columns.taps, (first + tap << pairs) + pairs),
             )
-            line = panels + tap * BLOCK_BYTES
+            later = min(first + tap + _TAPS_AHEAD, first + depth - 1) << pairs
+            line, ahead = panels + tap * BLOCK_BYTES, get(columns.taps, later) - even
             for run in range(0, 3 * count, 3):
                 source, place, length = get(runs, run), get(runs, run + 1), get(runs, run + 2)
-                copy_run(line + place, source, columns.inner_stride, length, even, odd, safe)
+                copy_run(line + place, source, columns.inner_stride, length, even, odd, safe, ahead)
 
     def multiply(plan_address: int, task: int, buffers: int, local: int) -> None:
         plan = _product_at(plan_address)
@@ -166,8 +168,9 @@ def _finish(
                 address = get(buffers, view.buffer) + get(view.groups, group)
                 address += i * view.row_outer + j * view.row_middle + k * view.row_inner
                 address += p * view.column_outer + q * view.column_middle + r * view.column_inner
-                put(table, index * OPERAND_WORDS, address, view.row_inner, view.column_inner)
-            put(table, OPERAND_WORDS, sums + row * pitch + column * size, pitch, size)
+                steps = view.row_inner, view.column_inner, 0, 0, BLOCK_ROWS * view.row_inner
+                put(table, index * OPERAND_WORDS, address, *steps)
+            put(table, OPERAND_WORDS, sums + row * pitch + column * size, pitch, size, 0, 0, 0)
             put(tile, 0, tall, wide, wide, 1, 1, plan.streaming)
             invoke(plan.finish, tile, table)
             column += wide
@@ -181,12 +184,12 @@ def _word(lanes: Lanes, table: Value, index: Value) -> Value:
 def _copy_run(dtype: DType, pairs: bool, lanes: Lanes, *args: Value) -> None:
     """Copy one tap of a run as a whole vector. Later runs overwrite what hangs over."""
     builder = lanes.builder
-    target, source, stride, length, first, second, safe = args
+    target, source, stride, length, first, second, safe, ahead = args
     element = INT16 if pairs else dtype
     way = lanes.access(stride, builder.trunc(safe, I1), element)
 
     def load(tap: Value) -> Value:
-        return lanes.load(builder.add(source, tap), stride, length, element, way)
+        return lanes.load(builder.add(source, tap), stride, length, element, way, ahead)
 
     even = load(first)
     if not pairs:

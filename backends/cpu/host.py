@@ -17,6 +17,7 @@ def has(feature: str) -> bool:
 
 
 LINE_BYTES = 64
+AHEAD_BYTES = 1024  # how far ahead of a stream of loads to prefetch
 VECTOR_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 

@@ -62,8 +62,8 @@ def _put(lanes: Lanes, table: Value, index: Value, *values: Value) -> None:
         lanes.builder.store(value, _word(lanes, table, lanes.builder.add(index, I64(position))))
 
 
-def _increment(lanes: Lanes, table: Value, index: Value) -> Value:
-    return lanes.builder.atomic_rmw("add", _word(lanes, table, index), I64(1), "seq_cst")
+def _increase(lanes: Lanes, table: Value, index: Value, amount: Value) -> Value:
+    return lanes.builder.atomic_rmw("add", _word(lanes, table, index), amount, "seq_cst")
 
 
 def _observe(lanes: Lanes, table: Value, index: Value) -> Value:
@@ -77,7 +77,7 @@ def _invoke(lanes: Lanes, function: Value, *args: Value) -> None:
 
 get = emitted(_get, 1, types.int64)  # get(table, index)
 put = emitted(_put)  # put(table, index, *values)
-increment = emitted(_increment, 1, types.int64)  # atomically; gives the old value
-observe = emitted(_observe, 1, types.int64)  # sees all that was written before an increment
+increase = emitted(_increase, 1, types.int64)  # atomically; gives the old value
+observe = emitted(_observe, 1, types.int64)  # sees all that was written before an increase
 invoke = emitted(_invoke)  # invoke(kernel, *arguments)
 yield_cpu = emitted(lambda lanes: lanes.call("sched_yield", I32))

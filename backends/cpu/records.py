@@ -18,6 +18,7 @@ class Phase(NamedTuple):
     kernel: int
     plan: int
     tasks: int
+    batch: int = 1  # consecutive tasks that a thread claims at once
 
 
 class Tile(NamedTuple):
@@ -39,6 +40,7 @@ class Operand(NamedTuple):
     column: int
     tap_row: int = 0
     tap_column: int = 0
+    ahead: int = 0  # how far past each load to prefetch
 
 
 class Sweep(NamedTuple):

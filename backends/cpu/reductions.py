@@ -3,35 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ...ops.kernel.expr import Expr, literal, load
+from ...ops.kernel.expr import Expr, literal, load, parts, rewrite
 from ...ops.kernel.launches import Map, Pool, Reduce, Window, overlap
-from ...ops.kernel.views import View
+from ...ops.kernel.views import Buffer, View
 from ...tensors.dtypes import DType
+from ...tensors.tensor import Shape
 from ..staging import padding, scratch_like, split_reduction
 from .program import Program
 from .sweeps import TASK_ELEMENTS, Pass, accumulating, mapping, plan_alone, plan_fused, windowed
 
 _VERTICAL_ITEMS = 1024  # columns that a task takes when it reduces down them
+_COSTLY = ("div", "sqrt", "exp", "log1p")
 _PARTS = 64  # fixed, so that no result depends on the number of threads
 
 
 def plan_reduce(program: Program, launch: Reduce, may_split: bool = True) -> None:
     shape = launch.shape
     kept = [axis for axis in range(len(shape)) if axis not in launch.axes]
-    totals_shape = [1 if axis in launch.axes else size for axis, size in enumerate(shape)]
-    order = [*kept, *launch.axes]
-    totals: list[View] = []
-    passes: list[Pass] = []
-    for fold in launch.folds:
-        term = fold.term(*map(load, totals))
-        totals.append(total := scratch_like(term.dtype, totals_shape, order))
-        passes.append(mapping(Map(total, literal(fold.neutral, term.dtype))))
-        passes.append(accumulating(total, shape, fold, term))
-    passes.append(mapping(Map(launch.out, launch.finish(*map(load, totals)))))
-
     last = max((axis for axis, size in enumerate(shape) if size > 1), default=None)
     least = _VERTICAL_ITEMS if last in kept else 1
-    tasks = math.prod(totals_shape) / least
+    tasks = math.prod(shape[axis] for axis in kept) / least
     if may_split and tasks < 8 and math.prod(shape) > 8 * TASK_ELEMENTS:
         for part in split_reduction(launch, _PARTS):
             if isinstance(part, Map):
@@ -41,8 +32,51 @@ def plan_reduce(program: Program, launch: Reduce, may_split: bool = True) -> Non
         return
     if last in kept:  # a block of columns must not reach into the next part's rows
         least = min(least, math.prod(shape[max(launch.axes, default=-1) + 1 :]))
+    order = [*kept, *launch.axes]
+    passes, local = _reduction_passes(launch, order, may_keep_terms=last not in kept)
     passes = [work.changed(lambda view: view.transpose(*order)) for work in passes]
-    plan_fused(program, passes, len(kept), [total.buffer for total in totals], least)
+    plan_fused(program, passes, len(kept), local, least)
+
+
+def _reduction_passes(
+    launch: Reduce, order: Sequence[int], may_keep_terms: bool
+) -> tuple[list[Pass], list[Buffer]]:
+    """The passes, and their scratch. Nothing is computed twice, or for each element if it is
+    the same for a whole row."""
+    row_shape = tuple(1 if axis in launch.axes else size for axis, size in enumerate(launch.shape))
+    passes: list[Pass] = []
+    local: list[Buffer] = []
+    known: dict[Expr, Expr] = {}
+
+    def computed(value: Expr, shape: Shape) -> Expr:
+        view = scratch_like(value.dtype, shape, order)
+        passes.append(mapping(Map(view, value)))
+        local.append(view.buffer)
+        return load(view)
+
+    def shortcut(node: Expr) -> Expr | None:
+        if node not in known and any(part.op in _COSTLY for part in parts(node)):
+            views = [part.payload for part in parts(node) if part.op in ("load", "take")]
+            if all(view.buffer in local and view.shape == row_shape for view in views):
+                known[node] = computed(node, row_shape)
+        return known.get(node)
+
+    totals: list[Expr] = []
+    terms = []
+    for fold in launch.folds:
+        terms.append(fold.term(*totals))
+        totals.append(load(scratch_like(terms[-1].dtype, row_shape, order)))
+    result = launch.finish(*totals)
+    for fold, term, total in zip(launch.folds, terms, totals, strict=True):
+        value = rewrite(term, shortcut)
+        if may_keep_terms and term.op in _COSTLY and term in parts(result):
+            value = known[term] = computed(value, launch.shape)
+        passes.append(mapping(Map(total.payload, literal(fold.neutral, term.dtype))))
+        passes.append(accumulating(total.payload, launch.shape, fold, value))
+        local.append(total.payload.buffer)
+    if launch.out.shape != row_shape:
+        result = rewrite(result, shortcut)
+    return [*passes, mapping(Map(launch.out, result))], local
 
 
 def plan_pool(program: Program, launch: Pool) -> None:
@@ -94,16 +128,24 @@ def plan_windows(
     planes: int,
 ) -> None:
     """Pad x, then run fold(its windows). The first `planes` axes of x and out are the same."""
-    channels_last = any(0 < x.strides[a] < x.strides[-1] and x.shape[a] > 1 for a in range(planes))
-    axes = range(x.rank)
-    order = sorted(axes, key=lambda axis: -x.strides[axis]) if channels_last else list(axes)
+    order = memory_order(x)
     padded, maps = staged_image(out, x, window, value, fill, order)
     passes = [*map(mapping, maps), fold(window.taps(padded, out.shape))]
-    if maps and not channels_last and fits_cache(padded, planes):
+    if maps and order == sorted(order) and fits_cache(padded, planes):
         plan_fused(program, passes, planes, [padded.buffer])
     else:
         for work in passes:
             plan_alone(program, work)
+
+
+def memory_order(view: View) -> list[int]:
+    """The axes, outermost first: as they are if the image's are the innermost, else by stride."""
+    axes = list(range(view.rank))
+    if all(
+        view.shape[a] == 1 or not 0 < view.strides[a] < max(view.strides[-2:]) for a in axes[:-2]
+    ):
+        return axes
+    return sorted(axes, key=lambda axis: -abs(view.strides[axis]))
 
 
 def fits_cache(view: View, shared: int) -> bool:

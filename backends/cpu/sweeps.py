@@ -8,7 +8,7 @@ from ...ops.kernel.expr import Expr, Formula, literal, load, trace, variable
 from ...ops.kernel.launches import Fold, Map, copy
 from ...ops.kernel.views import Buffer, View, merge_axes
 from ...tensors.tensor import Shape
-from .host import lanes_for
+from .host import AHEAD_BYTES, LINE_BYTES, lanes_for
 from .loader import kernel
 from .program import Program
 from .records import MAX_OPERANDS, Operand, Phase, Sweep, Tile
@@ -17,6 +17,7 @@ TASK_ELEMENTS = 1 << 16
 FUSED_ELEMENTS = 1 << 13  # a task of several passes should stay in the first-level cache
 STREAMING_BYTES = 28 << 20  # an output this large would leave the cache before it is read
 _LONG_ROW_BYTES = 4096
+_CROSSWISE = 64
 
 
 class Pass(NamedTuple):
@@ -36,7 +37,12 @@ class Pass(NamedTuple):
 
 
 def lanes_of(*formulas: Formula) -> int:
-    return lanes_for(max(step.dtype.size for formula in formulas for step in formula))
+    """64-bit steps between narrower loads and stores do not shorten the vectors."""
+    steps = [step for formula in formulas for step in formula]
+    ends = [formulas[0][-1], *(step for step in steps if step.op in ("load", "take", "variable"))]
+    return lanes_for(
+        max(step.dtype.size if step in ends else min(step.dtype.size, 4) for step in steps)
+    )
 
 
 def mapping(launch: Map) -> Pass:
@@ -106,7 +112,7 @@ def plan_alone(program: Program, work: Pass) -> None:
         # A transposition: a task needs enough of both axes to use whole cache lines.
         order.remove(crosswise)
         order.insert(rank if out.shape[crosswise] <= 256 else -1, crosswise)
-        least = 64 * out.shape[order[-1]]
+        least = _CROSSWISE * out.shape[order[-1]]
         work = work.changed(lambda view: view.transpose(*order, *range(rank, out.rank)))
     plan_fused(program, [work], rank, least=least)
 
@@ -141,12 +147,13 @@ def plan_fused(
             view = view.split(axis, count, length)
             return view.laid(view.shape, (0,) * (axis + 1) + view.strides[axis + 1 :])
 
-        plan, cycles = 0, 0.0
+        plan, cycles, tasks = 0, 0.0, math.prod(sizes[:axis]) * count
         for work in reversed(passes):
-            plan = _sweep(program, work := work.changed(blocked), axis + 1, plan, len(passes) == 1)
+            plan = _sweep(program, work := work.changed(blocked), axis + 1, plan, len(passes) > 1)
             traffic = sum(view.dtype.size for view in work.views if any(view.strides))
             cycles += work.views[0].size * (traffic + len(work.kernel[2])) / 32
-        program.add(Phase(kernel("sweeps"), plan, math.prod(sizes[:axis]) * count), cycles)
+        batch = max(1, tasks // (16 * program.threads))
+        program.add(Phase(kernel("sweeps"), plan, tasks, batch), cycles)
 
     whole, rest = divmod(sizes[axis], block)
     add_blocks(0, whole, block)
@@ -194,7 +201,7 @@ def _cycles_per_element(work: Pass, axis: int) -> float:
     )
 
 
-def _sweep(program: Program, work: Pass, grid: int, following: int, may_stream: bool) -> int:
+def _sweep(program: Program, work: Pass, grid: int, following: int, fused: bool) -> int:
     """Lay out a pass whose first `grid` axes number the tasks."""
     assert len(work.views) <= MAX_OPERANDS
     whole, end = work.views, work.views[0].rank - work.taps
@@ -218,15 +225,23 @@ def _sweep(program: Program, work: Pass, grid: int, following: int, may_stream: 
         buffer, offset = program.place(view)
         own = (part.strides[rows], part.strides[columns], *view.strides[end:])
         outer = (*view.strides[:grid], *(part.strides[axis] for axis in axes))
-        table += (buffer, *Operand(offset, *(stride * view.dtype.size for stride in own)))
+        ahead = _ahead(view, part, rows, columns, width, grid if fused else 0)
+        operand = Operand(offset, *(stride * view.dtype.size for stride in own))
+        table += (buffer, *operand._replace(ahead=ahead))
         table += (stride * view.dtype.size for stride in outer)
     out, across = whole[0], bool(work.across) and inner[0].strides[columns] == 0
-    long_rows = width * out.dtype.size >= _LONG_ROW_BYTES and inner[0].strides[columns] == 1
-    streaming = may_stream and long_rows and is_streamed(out)
+    row_bytes, aligned = width * out.dtype.size, width * out.dtype.size % LINE_BYTES == 0
+    long_rows = (
+        row_bytes >= (256 if aligned else _LONG_ROW_BYTES) and inner[0].strides[columns] == 1
+    )
+    streaming = long_rows and is_streamed(out)
     tile = Tile(shape[rows], shape[columns], width, *out.shape[end:])._replace(streaming=streaming)
     outer = (*out.shape[:grid], *(shape[axis] for axis in axes))
+    template, lanes, *formulas = work.across if across else work.kernel
+    if work.taps and 2 * shape[columns] <= lanes:  # idle lanes would be paid for at every tap
+        lanes //= 2
     sweep = Sweep(
-        kernel(*(work.across if across else work.kernel)),
+        kernel(template, lanes, *formulas),
         program.table(tile),
         math.prod(outer[grid:]),
         len(outer),
@@ -236,6 +251,18 @@ def _sweep(program: Program, work: Pass, grid: int, following: int, may_stream: 
         following,
     )
     return program.table(sweep)
+
+
+def _ahead(view: View, part: View, rows: int, columns: int, width: int, grid: int) -> int:
+    """How far past a load lies the memory that the loop will want a little later."""
+    size = view.dtype.size
+    if grid and part.size <= TASK_ELEMENTS:  # later passes have time to fetch the next task's block
+        return view.strides[grid - 1] * size
+    if width < part.shape[columns]:  # a transposition comes back for the next strip of columns
+        return width * part.strides[columns] * size
+    if part.shape[rows] > 1 and width * size <= _LONG_ROW_BYTES:
+        return part.strides[rows] * size * -(-AHEAD_BYTES // (width * size))
+    return AHEAD_BYTES
 
 
 def is_streamed(out: View) -> bool:

@@ -47,7 +47,7 @@ def _classifier(count: int, loads: Sequence[Instruction]) -> Any:
     def emit(lanes: Lanes, tile_address: Value, table: Value, overhang: Value) -> Value:
         builder, tile, ways = lanes.builder, _tile(lanes, tile_address), I64(0)
         for position, leaf in enumerate(loads):
-            last, *strides = operand = _operand(lanes, table, leaf.payload)
+            last, *strides, _ = operand = _operand(lanes, table, leaf.payload)
             for size, stride in zip(
                 (tile.rows, tile.columns, tile.tap_rows, tile.tap_columns), strides, strict=True
             ):
@@ -90,7 +90,8 @@ class _Position:
         if leaf.op == "take":
             return lanes.take(*self.locate(leaf.payload), leaf.dtype, args[0])
         way = lanes.builder.lshr(self.ways, I64(self.loads.index(leaf) * ACCESS_BITS))
-        return lanes.load(*self.locate(leaf.payload), leaf.dtype, way)
+        ahead = None if self.indices[2:] else _operand(lanes, self.table, leaf.payload).ahead
+        return lanes.load(*self.locate(leaf.payload), leaf.dtype, way, ahead)
 
     def evaluate(self, formula: Formula, **variables: Value) -> Value:
         return evaluate(self.lanes, formula, variables, self.read)
@@ -112,7 +113,11 @@ def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ())
                 builder.store(position.evaluate(step, total=builder.load(total)), total)
             del position.indices[2:]
             variables["total"] = builder.load(total)
-        lanes.store(*position.locate(0), position.evaluate(value, **variables), streaming)
+        result, ahead = (
+            position.evaluate(value, **variables),
+            _operand(lanes, position.table, 0).ahead,
+        )
+        lanes.store(*position.locate(0), result, streaming, ahead)
 
     compute, classify, size = emitted(emit, count), _classifier(count, loads), value[-1].dtype.size
     alignment = min(LINE_BYTES, count * size)
@@ -160,18 +165,17 @@ def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Fo
 
         rest = builder.urem(columns, I64(count))
         end = builder.sub(columns, rest)
-        with cgutils.for_range_slice(builder, I64(0), end, I64(count)) as (column, _):
-            include(
-                _Position(lanes, loads, table, whole_ways, row, column, I64(count)).evaluate(term)
-            )
-        tail = _Position(lanes, loads, table, partial_ways, row, end, rest)
+        with cgutils.for_range_slice(builder, I64(0), end, I64(count)) as (at, _):
+            include(_Position(lanes, loads, table, whole_ways, row, at, I64(count)).evaluate(term))
         with builder.if_then(builder.icmp_signed("!=", rest, I64(0))):
-            include(builder.select(lanes.below(rest), tail.evaluate(term), neutral))
+            terms = _Position(lanes, loads, table, partial_ways, row, end, rest).evaluate(term)
+            include(builder.select(lanes.below(rest), terms, neutral))
         result = builder.load(total)
-        while (half := result.type.count // 2) > 0:
-            a, b = (lanes.shuffle(result, result, range(i, i + half)) for i in (0, half))
-            result = evaluate(Lanes(builder, half), combine, {"a": a, "b": b})
-        address, single = tail.locate(0)[0], Lanes(builder, 1)
+        while result.type.count > 1:
+            a, b = lanes.halves(result)
+            result = evaluate(Lanes(builder, a.type.count), combine, {"a": a, "b": b})
+        out, single = _operand(lanes, table, 0), Lanes(builder, 1)
+        address = builder.add(out.address, builder.mul(row, out.row))
         earlier = single.splat(lanes.read(address, element_type(dtype)))
         lanes.write(address, evaluate(single, combine, {"a": earlier, "b": result}))
 

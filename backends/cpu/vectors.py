@@ -38,6 +38,10 @@ class Lanes:
     def shuffle(self, a: Value, b: Value, indices: Sequence[int]) -> Value:
         return self.builder.shuffle_vector(a, b, ir.VectorType(I32, len(indices))(list(indices)))
 
+    def halves(self, value: Value) -> list[Value]:
+        half = value.type.count // 2
+        return [self.shuffle(value, value, range(i, i + half)) for i in (0, half)]
+
     def splat(self, value: Value) -> Value:
         first = self.builder.insert_element(self.vector(value.type)(ir.Undefined), value, I32(0))
         return self.shuffle(first, first, [0] * self.count)
@@ -82,6 +86,11 @@ class Lanes:
             merged.add_incoming(*result)
         return merged
 
+    def prefetch(self, address: Value, nbytes: int) -> None:
+        for offset in range(0, nbytes, host.LINE_BYTES):
+            line = self.builder.inttoptr(self.builder.add(address, I64(offset)), I8.as_pointer())
+            self.call("llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
+
     def access(self, stride: Value, safe: Value, dtype: DType) -> Value:
         """How `load` may read: `safe` says that a vector or two past any element is readable."""
         builder, way = self.builder, I64(_CAREFUL)
@@ -96,15 +105,29 @@ class Lanes:
         end = builder.add(builder.and_(address, I64(_PAGE - 1)), nbytes)
         return builder.icmp_signed("<=", end, I64(_PAGE))
 
-    def load(self, address: Value, stride: Value, active: Value, dtype: DType, way: Value) -> Value:
-        """`active` elements, `stride` apart. The other lanes hold anything."""
+    def load(
+        self,
+        address: Value,
+        stride: Value,
+        active: Value,
+        dtype: DType,
+        way: Value,
+        ahead: Value = None,
+    ) -> Value:
+        """`active` elements, `stride` apart. The other lanes hold anything. A contiguous
+        load also asks the cache for the memory that lies `ahead` bytes on."""
         builder, element = self.builder, element_type(dtype)
 
         def allows(quick: int) -> Value:
             return builder.icmp_signed("!=", builder.and_(way, I64(quick)), I64(0))
 
+        def contiguous(vectors: int = 1) -> Value:
+            if ahead is not None:
+                self.prefetch(builder.add(address, ahead), vectors * self.count * dtype.size)
+            return self.read(address, ir.VectorType(element, vectors * self.count))
+
         def every_other() -> Value:
-            both = self.read(address, ir.VectorType(element, 2 * self.count))
+            both = contiguous(2)
             return self.shuffle(both, both, range(0, 2 * self.count, 2))
 
         def careful() -> Value:
@@ -113,7 +136,7 @@ class Lanes:
             return self.read(buffer, self.vector(element))
 
         return self.first_of(
-            (allows(_CONTIGUOUS), lambda: self.read(address, self.vector(element))),
+            (allows(_CONTIGUOUS), contiguous),
             (allows(_REPEATED), lambda: self.splat(self.read(address, element))),
             (allows(_EVERY_OTHER), every_other),
             (None, careful),
@@ -124,28 +147,42 @@ class Lanes:
     ) -> Value:
         """As `load`, with each lane moved by its own count of elements."""
         builder, element = self.builder, element_type(dtype)
-        offsets = builder.mul(offsets, self.splat(I64(dtype.size)))
-        first, live = builder.extract_element(offsets, I32(0)), self.below(active)
-        differs = builder.select(live, builder.icmp_signed("!=", offsets, self.splat(first)), live)
+        first = builder.extract_element(offsets, I32(0))
+        differs = builder.icmp_signed("!=", offsets, self.splat(first))
 
         def gathered() -> Value:
             steps = builder.mul(self.vector(I64)(list(range(self.count))), self.splat(stride))
-            places = builder.select(live, builder.add(offsets, steps), self.splat(first))
+            places = builder.add(builder.mul(offsets, self.splat(I64(dtype.size))), steps)
+            first_place = self.splat(builder.extract_element(places, I32(0)))
+            places = builder.select(self.below(active), places, first_place)
             lanes = (builder.extract_element(places, I32(lane)) for lane in range(self.count))
             return self._gather(element, [builder.add(address, place) for place in lanes])
 
         def together() -> Value:
-            start = builder.add(address, first)
+            start = builder.add(address, builder.mul(first, I64(dtype.size)))
             whole = builder.and_(
                 builder.icmp_signed("==", active, I64(self.count)),
                 builder.icmp_signed("==", stride, I64(dtype.size)),
             )
-            return self.load(start, stride, active, dtype, self.access(stride, whole, dtype))
+            return self.load(
+                start,
+                stride,
+                active,
+                dtype,
+                self.access(stride, whole, dtype),
+                I64(host.AHEAD_BYTES),
+            )
 
         return self.first_of((self.none(differs), together), (None, gathered))
 
     def store(
-        self, address: Value, stride: Value, active: Value, value: Value, streaming: Value
+        self,
+        address: Value,
+        stride: Value,
+        active: Value,
+        value: Value,
+        streaming: Value,
+        ahead: Value,
     ) -> None:
         builder, element = self.builder, value.type.element
         size = _size(element)
@@ -157,9 +194,13 @@ class Lanes:
             store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
             return store
 
+        def through_the_cache() -> Value:
+            self.prefetch(builder.add(address, ahead), size * self.count)
+            self.write(address, value)
+
         def whole() -> Value:
             cached = builder.icmp_signed("==", streaming, I64(0))
-            self.first_of((cached, lambda: self.write(address, value)), (None, past_the_cache))
+            self.first_of((cached, through_the_cache), (None, past_the_cache))
 
         def scattered() -> Value:
             buffer = self._buffer(element)
@@ -177,7 +218,7 @@ class Lanes:
         builder, half = self.builder, value.type.count // 2
         if not half:
             return
-        low, high = (self.shuffle(value, value, range(i, i + half)) for i in (0, half))
+        low, high = self.halves(value)
         taken = builder.and_(active, I64(half))
 
         def store_low() -> Value:

@@ -6,6 +6,7 @@ the accumulator's unit roundoff: the two share most of their work.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from operator import add
 from typing import Annotated, Any
 
@@ -50,8 +51,12 @@ def _softmax(logarithm: bool) -> Callable[[Any], Any]:
         def logit(peak: Expr) -> Expr:
             return (value - peak) * beta
 
+        @cache  # one expression for the sum and the result, so that a backend may keep its values
+        def power(peak: Expr) -> Expr:
+            return apply("exp", logit(peak))
+
         def share(peak: Expr, total: Expr) -> Expr:
-            return stored(apply("exp", logit(peak)) * (1 / total), out)
+            return stored(power(peak) * (1 / total), out)
 
         def log_share(peak: Expr, rest: Expr, peaks: Expr) -> Expr:
             return stored(logit(peak) - apply("log1p", rest + (peaks - 1)), out)
@@ -59,13 +64,11 @@ def _softmax(logarithm: bool) -> Callable[[Any], Any]:
         folds = [Fold(greater, -math.inf, lambda: value)]  # a NaN that it drops reaches the sum
         if logarithm:  # the peaks' ones are summed apart, or they would swallow tiny terms
             folds += [
-                Fold(
-                    add, 0, lambda peak: where(logit(peak).equals(0), 0, apply("exp", logit(peak)))
-                ),
+                Fold(add, 0, lambda peak: where(logit(peak).equals(0), 0, power(peak))),
                 Fold(add, 0, lambda peak, _: logit(peak).equals(0).to(value.dtype)),
             ]
         else:
-            folds.append(Fold(add, 0, lambda peak: apply("exp", logit(peak))))
+            folds.append(Fold(add, 0, power))
         finish = log_share if logarithm else share
         return [Reduce(out, x.shape, (params.axis % x.rank,), folds, finish)]
 

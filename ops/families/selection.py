@@ -16,7 +16,7 @@ from ..elementwise import broadcast, common_type
 from ..kernel import expr
 from ..kernel.expr import load, scalar, take
 from ..kernel.launches import Launch, Map, copy, look_up
-from ..kernel.views import View
+from ..kernel.views import View, scratch
 from ..parameters import Integer, Integers, Number, Params
 from .movement import rearranging
 
@@ -188,10 +188,14 @@ def _check_indices(job: Job, inputs: Inputs) -> None:
 
 def _gather_kernel(params: Params, out: View, x: View, indices: View) -> list[Launch]:
     axis = params.axis % x.rank
-    index = load(indices.reshape(*indices.shape, *[1] * (x.rank - 1 - axis))).to(INT64)
-    index = expr.where(index < 0, index + scalar(x.shape[axis], INT64), index)
     first = x.bits().slice(axis, 0, 1).split(axis, *[1] * indices.rank)
-    return [Map(out.bits(), take(first, index * scalar(x.strides[axis], INT64)))]
+    indices = indices.reshape(*indices.shape, *[1] * (x.rank - 1 - axis))
+    index, offsets = load(indices).to(INT64), scratch(INT64, indices.shape)
+    index = expr.where(index < 0, index + scalar(x.shape[axis], INT64), index)
+    return [
+        Map(offsets, index * scalar(x.strides[axis], INT64)),
+        Map(out.bits(), take(first, load(offsets))),
+    ]
 
 
 @operator(ALL, _gather_rule, _gather_kernel, quantized=True, check=_check_indices)

@@ -111,15 +111,38 @@ def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     return Expr("select", branches.dtype, (literal(condition, BOOL), *branches.args))
 
 
-def remap(expr: Expr, change: Callable[[View], View]) -> Expr:
-    """The same expression over other views. Scalars stay as they are."""
+def rewrite(expr: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
+    """The expression with each outermost part replaced for which `replacement` has an answer."""
 
     @cache
     def visit(node: Expr) -> Expr:
-        payload = change(node.payload) if node.op in ("load", "take") else node.payload
-        return Expr(node.op, node.dtype, tuple(map(visit, node.args)), payload)
+        if (other := replacement(node)) is not None:
+            return other
+        return Expr(node.op, node.dtype, tuple(map(visit, node.args)), node.payload)
 
     return visit(expr)
+
+
+def remap(expr: Expr, change: Callable[[View], View]) -> Expr:
+    """The same expression over other views. Scalars stay as they are."""
+
+    def moved(node: Expr) -> Expr | None:
+        if node.op not in ("load", "take"):
+            return None
+        args = tuple(remap(arg, change) for arg in node.args)
+        return Expr(node.op, node.dtype, args, change(node.payload))
+
+    return rewrite(expr, moved)
+
+
+def parts(expr: Expr) -> set[Expr]:
+    """The expression and all that it is computed from."""
+    found, pending = set(), [expr]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += node.args
+    return found
 
 
 class Instruction(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...tensors.dtypes import FLOAT32, INT16, INT32, INT64, Array, DType
+from ...tensors.dtypes import FLOAT32, INT16, INT32, INT64, UINT64, Array, DType
 from ...tensors.rounding import Rounding
 from ..multipliers import Requantization, split_multipliers
 from .expr import Expr, apply, load, scalar, table, where
@@ -62,7 +62,8 @@ def requantize(total: Expr, multipliers: Array, out: View, scheme: Requantizatio
         scaled = total.to(FLOAT32) * table(multipliers, FLOAT32)
         return _code(round_whole(scaled, "half_even"), zero_point, out.dtype)
     scaled = scale_integer(total, *split_multipliers(multipliers), scheme)
-    return saturate(add_saturating(scaled, table(zero_point, INT32)), out.dtype)
+    low, high = (table(limit - zero_point, INT32) for limit in (out.dtype.min, out.dtype.max))
+    return (clamp(scaled, low, high) + table(zero_point, INT32)).to(out.dtype)
 
 
 def scale_integer(x: Expr, significands: Array, shifts: Array, scheme: Requantization) -> Expr:
@@ -72,8 +73,11 @@ def scale_integer(x: Expr, significands: Array, shifts: Array, scheme: Requantiz
     # One shift does all of `single`, and of the other schemes where the multiplier is 1 or more.
     second = np.zeros_like(shifts) if scheme == "single" else np.asarray(np.maximum(shifts, 0))
     first = np.asarray(31 + shifts - second)
-    half = table(np.asarray((1 << first) >> 1), INT64)
-    high = saturate((product + half) >> table(first, INT64), INT32)
+    if (first == 31).all():  # the usual case: a constant shift, and nothing to saturate
+        high = ((product + 2**30).bitcast(UINT64) >> 31).to(INT32)
+    else:
+        half = table(np.asarray((1 << first) >> 1), INT64)
+        high = saturate((product + half) >> table(first, INT64), INT32)
     if scheme == "single":
         return high
     mask = table(np.asarray((1 << second) - 1), INT32)
