@@ -57,7 +57,7 @@ def peer_kernel_seconds(peer, inputs):
 
 def call_seconds(call):
     times = []
-    for _ in range(3):
+    while len(times) < 3 or sum(times) < 0.1:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -91,7 +91,7 @@ def main():
     parser.add_argument("only", nargs="?", default="", help="rows whose name this matches")
     parser.add_argument("--kernels-only", action="store_true", help="leave out host to host")
     options = parser.parse_args()
-    print(f"{open_backend('opencl').describe()}; PyTorch {torch.__version__}")
+    print(f"{open_backend('opencl').device.name}; PyTorch {torch.__version__}")
     print(f"{'':58}{'kernels':>11}{'':>15}{'ratio':>7}{'host to host':>14}")
     ratios = defaultdict(list)
     for row in rows():
@@ -103,11 +103,13 @@ def main():
         for family, ratio in zip((row.family, "host to host"), found, strict=True):
             if ratio:
                 ratios[family].append(ratio)
+                if row.subset and family == row.family:
+                    ratios[f"{family}, {row.subset}"].append(ratio)
                 line += f"{ratio:7.2f}"
         print(line, flush=True)
     for family, values in ratios.items():
         mean = statistics.geometric_mean(values)
-        print(f"{family:20} geometric mean {mean:.2f}, from {min(values):.2f} to {max(values):.2f}")
+        print(f"{family:30} geometric mean {mean:.2f}, from {min(values):.2f} to {max(values):.2f}")
 
 
 if __name__ == "__main__":

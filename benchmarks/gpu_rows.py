@@ -36,6 +36,7 @@ class Row:
     params: dict = field(default_factory=dict)
     operations: float = 0  # arithmetic, where that and not memory is the limit
     peer_dtype: str | None = None  # where PyTorch lacks the row's own
+    subset: str = ""  # of its family, with a mean of its own
 
     @property
     def name(self):
@@ -120,6 +121,7 @@ def convolutions(dtype):
             params,
             2 * 32 * filters * (-(-size // stride)) ** 2 * channels * kernel**2,
             "float16" if dtype == "int8" else None,
+            "ResNet" if filters >= 64 else "few channels",
         )
 
 

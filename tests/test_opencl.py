@@ -147,7 +147,7 @@ def test_oclgrind_finds_no_fault_in_any_template():
     options = "-q", "-s", "-p", "no:cacheprovider", "-k", "not every_tile"
     output, reports = under_oclgrind("-m", "pytest", str(KERNEL_TESTS), *options)
     assert "skipped" not in output
-    assert all("warning" in line for line in reports.splitlines()), reports  # the compiler's
+    assert not reports
 
 
 @pytest.mark.parametrize(

@@ -227,3 +227,10 @@ def test_division_and_square_root_round_correctly(exact_division):
     with np.errstate(all="ignore"):
         check(lambda out, a, b: Map(out, load(a) / load(b)), [a, b], a / b, **traits)
         check(lambda out, a: Map(out, apply("sqrt", load(a))), [a], np.sqrt(a), **traits)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_every_quotient_of_bytes(dtype):
+    a = np.arange(256).astype(dtype)[:, None]
+    b = a[(a != 0) & (a != -1)]
+    check(lambda out, a, b: Map(out, load(a) / load(b)), [a, b], np.trunc(a / b).astype(dtype))

@@ -1,5 +1,7 @@
 """Running dispatches on a device: its programs, its memory and the transfers."""
 
+import ctypes
+import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -159,8 +161,8 @@ class OpenCLBackend:
             fitting = next((spare for spare in self._spare if spare.size == size), None)
             self._spare = [spare for spare in self._spare if spare is not fitting]
             buffers.append(fitting or cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
-        # Other programs need memory too, so spares take at most an eighth with the job's own.
-        while self._spare and sum(b.size for b in self._spare + buffers) > self.device.memory // 8:
+        # Other programs need memory too, so spares take a small share, less the job's own.
+        while self._spare and sum(b.size for b in self._spare + buffers) > self.device.memory // 32:
             del self._spare[0]
         return buffers
 
@@ -182,4 +184,9 @@ def open_backend(device: str | None, threads: int | None) -> OpenCLBackend:
     opencl()
     with _opening:  # drivers start up badly from two threads at once
         handle = find_device(device)
-        return OpenCLBackend(handle, query(handle), threads)
+        backend = OpenCLBackend(handle, query(handle), threads)
+    # A forked child that frees its parent's OpenCL objects crashes, so there they are never freed.
+    os.register_at_fork(
+        after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend))
+    )
+    return backend

@@ -75,6 +75,8 @@ def _spell(formula: Formula, step: Instruction) -> str:
             return f"from_small({names[0]})"
         case "convert":
             return names[0]
+        case "div" if dtype.size == 1:
+            return f"byte_quotient({', '.join(names)})"
         case "div" | "sqrt" if dtype is FLOAT32:
             return f"exact_{op}({', '.join(names)})"
     return spelling(op, operand).c.format(*names, u="ulong" if dtype.size == 8 else "uint")

@@ -15,7 +15,8 @@ class Tile(NamedTuple):
     item_columns: int
     depth: int  # of a stage in local memory, in 16 bytes for each row and column
     stages: int
-    speed: float = 1  # on a busy device, beside the others of its kind
+    speed: float  # on a busy device, beside the others of its kind
+    resident: int = 1  # groups that share a compute unit, where one alone is hardly faster
 
     @property
     def group(self) -> int:
@@ -26,20 +27,20 @@ class Tile(NamedTuple):
         return self.group <= device.group and local_bytes <= device.local_bytes
 
 
-SMALLEST = Tile(32, 16, 4, 4, 4, 2, 0.2)
+SMALLEST = Tile(32, 16, 4, 4, 4, 2, speed=0.2, resident=16)
 PORTABLE = (
-    Tile(128, 128, 8, 8, 4, 2),
-    Tile(128, 64, 8, 8, 4, 2, 0.92),
-    Tile(64, 128, 8, 8, 4, 2, 0.92),
-    Tile(64, 64, 8, 4, 4, 2, 0.85),
+    Tile(128, 128, 8, 8, 4, 2, speed=1, resident=2),
+    Tile(128, 64, 8, 8, 4, 2, speed=0.92, resident=3),
+    Tile(64, 128, 8, 8, 4, 2, speed=0.92, resident=3),
+    Tile(64, 64, 8, 4, 4, 2, speed=0.8, resident=4),
     SMALLEST,
 )
-DOUBLE = (Tile(64, 64, 4, 4, 4, 2), SMALLEST)
+DOUBLE = (Tile(64, 64, 4, 4, 4, 2, speed=1, resident=2), SMALLEST)
 MATRIX = (
-    Tile(128, 128, 8, 16, 4, 3),
-    Tile(128, 64, 8, 8, 4, 3, 0.77),
-    Tile(64, 128, 8, 8, 4, 3, 0.77),
-    Tile(64, 64, 4, 8, 4, 4, 0.6),
+    Tile(128, 128, 8, 16, 4, 3, speed=1),
+    Tile(128, 64, 8, 8, 4, 3, speed=0.77),
+    Tile(64, 128, 8, 8, 4, 3, speed=0.77),
+    Tile(64, 64, 4, 8, 4, 4, speed=0.6),
 )
 
 
@@ -59,13 +60,17 @@ def choose(
         tile, parts = choice
         blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * parts
         rounds = -(-blocks // device.units)
+        if rounds > tile.resident:
+            rounds += -rounds % tile.resident
         busy = min(1, 0.6 + rounds * tile.group / 640)  # few work-items hide no waiting
-        overhead = 16 if parts == 1 else 40  # as chunks
+        overhead = 16 if parts == 1 else 48  # as chunks
         return rounds * tile.rows * tile.columns * (chunks / parts + overhead) / tile.speed / busy
 
     kinds = MATRIX if matrix else DOUBLE if total is FLOAT64 else PORTABLE
     fitting = [tile for tile in kinds if tile.fits(device)]
     splits = [parts for parts in (1, 2, 3, 4, 5, 8, 12) if parts == 1 or chunks >= 64 * parts]
+    if matrix and groups * rows * columns > device.units * 8192:
+        splits = [1]  # the partial sums' traffic would cost more than the idle units
     tile, parts = min(((tile, parts) for tile in fitting for parts in splits), key=cost)
     if not matrix:  # the portable step widens its chunks, so a stage holds fewer
         tile = tile._replace(depth=max(1, tile.depth * code.size // total.size))

@@ -78,3 +78,9 @@ INLINE ushort to_half(float value) {
 
 // An integer of up to 16 bits as a float. GPUs add several times faster than they convert.
 INLINE float from_small(int value) { return as_float(0x4b400000 + value) - 0x1.8p23f; }
+
+// 8-bit division. half_recip is within 2^-10, so the product lies above the true quotient, and by
+// less than 1 part in 255, which is too little to reach the next whole number.
+INLINE int byte_quotient(int a, int b) {
+  return from_small(a) * 0x1.008p0f * half_recip(from_small(b));
+}

@@ -41,7 +41,8 @@ KERNEL run(PARAMETERS) {
       const position row = first_row + (r * stride_height + u * dilation_height);
       const Place place = moved(above, &tap_rows->stride, nearest(row, height));
       const TOTAL found = x_term(ITEM(x_term, place));
-      const TOTAL x = IS_BELOW(row, height) & IS_BELOW(column, width) ? found : neutral(blank);
+      const bool inside = IS_BELOW(row, height) & IS_BELOW(column, width);
+      const TOTAL x = inside ? found : neutral(blank);
       EACH(f, FILTERS) totals[r][f] = accumulate(blank, totals[r][f], x, weights[f]);
     }
   }
