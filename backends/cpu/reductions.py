@@ -139,13 +139,10 @@ def plan_windows(
 
 
 def memory_order(view: View) -> list[int]:
-    """The axes, outermost first: as they are if the image's are the innermost, else by stride."""
-    axes = list(range(view.rank))
-    if all(
-        view.shape[a] == 1 or not 0 < view.strides[a] < max(view.strides[-2:]) for a in axes[:-2]
-    ):
-        return axes
-    return sorted(axes, key=lambda axis: -abs(view.strides[axis]))
+    """The axes, outermost first; unit axes do not count as being out of order."""
+    spread = [axis for axis, size in enumerate(view.shape) if size > 1]
+    by_stride = iter(sorted(spread, key=lambda axis: -abs(view.strides[axis])))
+    return [next(by_stride) if axis in spread else axis for axis in range(view.rank)]
 
 
 def fits_cache(view: View, shared: int) -> bool:

@@ -1,5 +1,6 @@
 """Quantized and fixed-point arithmetic as expressions."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -97,8 +98,10 @@ def fixed_point_product(
             lambda total, a, b: add_saturating(total, apply("multiply_high", a, b)),
         )
     half, shift = scalar(1 << bits >> 1, INT32), scalar(bits, INT32)
+    largest_total = math.prod(weights.shape[-3:]) * (2**30 >> bits)
+    combine = add_saturating if largest_total > INT32.max else Expr.__add__
     return (
         Factor(x, element=lambda code: code.to(INT32)),
         Factor(weights, element=lambda code: code.to(INT32)),
-        lambda total, a, b: add_saturating(total, (a * b + half) >> shift),
+        lambda total, a, b: combine(total, (a * b + half) >> shift),
     )
