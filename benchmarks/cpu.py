@@ -6,6 +6,7 @@ Every contender allocates its output and uses all the CPUs. They take turns, in 
 each keeps the best of its rounds' median calls. onnxruntime gets weights as constants and packs
 them once; tensorop packs on every call. A row's share of the limit is of the memory bandwidth or
 the float32 multiply-add rate measured at the start; data that fits the cache can exceed it.
+Means are geometric.
 """
 
 import argparse
@@ -108,7 +109,7 @@ def main():
         rows = {name: ratio for each in by_op.values() for name, ratio in each.items()}
         worst = min(rows, key=rows.get)
         print(
-            f"{group}: geometric mean over operators {statistics.geometric_mean(means.values()):.2f}x,"
+            f"{group}: mean over operators {statistics.geometric_mean(means.values()):.2f}x,"
             f" worst {rows[worst]:.2f}x ({worst})",
             *(f"{op} {mean:.2f}x" for op, mean in means.items() if len(means) < 8),
             sep="; ",
