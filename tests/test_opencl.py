@@ -1,6 +1,7 @@
 """The OpenCL backend as a whole: devices, limits, processes, and its kernels under oclgrind."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -147,7 +148,7 @@ def test_oclgrind_finds_no_fault_in_any_template():
     options = "-q", "-s", "-p", "no:cacheprovider", "-k", "not every_tile"
     output, reports = under_oclgrind("-m", "pytest", str(KERNEL_TESTS), *options)
     assert "skipped" not in output
-    assert not reports
+    assert not re.sub(r"\d+ warnings? generated.\n", "", reports)  # about loops left rolled
 
 
 @pytest.mark.parametrize(

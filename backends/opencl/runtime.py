@@ -145,7 +145,7 @@ class OpenCLBackend:
             # NVIDIA's build log is never empty.
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 kernel = cl.Kernel(program.build(["-cl-std=CL1.2", "-w", *exact]), "run")
-            # Left to find out each argument's kind at each call, pyopencl takes ten times as long.
+            # Left to find out each argument's kind at each call, pyopencl is several times slower.
             kernel.set_scalar_arg_dtypes(
                 [None if isinstance(a, Buffer) else f"V{len(a)}" for a in dispatch.arguments]
             )
@@ -153,15 +153,16 @@ class OpenCLBackend:
         return self.programs[dispatch.source]
 
     def _allocate(self, sizes: Sequence[int]) -> list[Any]:
-        """Buffers of whole 8-byte words: spare ones of that very size, or new ones."""
+        """Spare buffers of these very sizes, or new ones."""
         cl = opencl()
         buffers = []
         for nbytes in sizes:
-            size = max(8, nbytes + -nbytes % 8)
+            # An empty one still has an element, and a large one takes the poison whole.
+            size = nbytes + -nbytes % 4 if nbytes > _SMALL_OUTPUT else nbytes or 8
             fitting = next((spare for spare in self._spare if spare.size == size), None)
             self._spare = [spare for spare in self._spare if spare is not fitting]
             buffers.append(fitting or cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
-        # Other programs need memory too, so spares take a small share, less the job's own.
+        # Other programs need memory too, so the spares are kept to a small share.
         while self._spare and sum(b.size for b in self._spare + buffers) > self.device.memory // 32:
             del self._spare[0]
         return buffers

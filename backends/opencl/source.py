@@ -42,9 +42,9 @@ def c_type(dtype: DType) -> str:
 
 def _words(nbytes: int) -> str:
     """The type that moves so many bytes in the fewest instructions."""
-    return (
-        f"u{_INTEGERS[nbytes]}" if nbytes <= 4 else f"uint{nbytes // 4}".replace("int32", "long16")
-    )
+    if nbytes <= 4:
+        return f"u{_INTEGERS[nbytes]}"
+    return f"uint{nbytes // 4}" if nbytes <= 64 else "ulong16"
 
 
 @cache

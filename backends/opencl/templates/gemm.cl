@@ -81,12 +81,21 @@ KERNEL run(PARAMETERS) {
   }
   EACH(j, COLUMNS) {
     const position column = tile.at[COLUMN] + left + COLUMN_OF(member, j);
+    if (column >= columns_out->count) return;
     const Place beside = offset(columns_out, column, COLUMN_RANK, COLUMN_TRACKS);
+    OUT_TYPE results[ROWS];
+    position at[ROWS];
     EACH(i, ROWS) {
       Place place;
       EACH(track, TRACKS) place.at[track] = tile.at[track] + beside.at[track] + places[i].at[track];
-      const OUT_TYPE result = finish(ITEM(finish, place), totals[i][j]);
-      if (rows[i] < rows_out->count && column < columns_out->count) out[place.at[OUT]] = result;
+      results[i] = finish(ITEM(finish, place), totals[i][j]);
+      at[i] = place.at[OUT];
+    }
+    // With the second form alone, compilers move each finish and its loads into a branch.
+    if (rows[ROWS - 1] < rows_out->count) {
+      EACH(i, ROWS) out[at[i]] = results[i];
+    } else {
+      EACH(i, ROWS) if (rows[i] < rows_out->count) out[at[i]] = results[i];
     }
   }
 }
