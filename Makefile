@@ -1,8 +1,7 @@
 # Every target makes its own virtual environment; only Python 3.11 or later is needed.
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(abspath $(VENV))/bin
-export PATH := $(BIN):$(PATH)
+BIN := $(VENV)/bin
 
 .PHONY: demo test suites nightly lint docs clean
 
@@ -40,7 +39,7 @@ lint: $(VENV)/installed-dev
 	rm -rf build/typing/tensorop && mkdir -p build/typing/tensorop
 	cd build/typing/tensorop && for part in ../../../api/*.py ../../../cli ../../../checks \
 		../../../backends ../../../ops ../../../tensors; do ln -s $$part .; done
-	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml --strict tensorop
+	cd build/typing && "$(abspath $(BIN))/mypy" --config-file ../../pyproject.toml --strict tensorop
 
 docs: $(VENV)/installed
 	$(BIN)/tensorop ops --markdown > docs/operators.md

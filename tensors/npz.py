@@ -27,7 +27,7 @@ class Archive:
             self._zip = zipfile.ZipFile(_Stream(content))
         except (*_DAMAGE, ValueError) as error:
             raise TensoropError(f"a truncated or damaged .npz archive ({error})") from None
-        files = [info for info in self._zip.infolist() if not info.is_dir()]
+        files = [info for info in self._zip.infolist() if not info.filename.endswith("/")]
         if any(info.filename.endswith(".pkl") for info in files):
             raise TensoropError("holds pickles, which are never loaded; save it as safetensors")
         self.members = {info.filename.removesuffix(".npy"): info for info in files}

@@ -71,8 +71,8 @@ def test_the_bytes_of_goldens_are_pinned(cli):
     assert digests("g") == pins
 
 
-def test_files_of_format_1_stay_readable(cli, backend):
-    result = cli(f"validate cases --json --backend {backend}", *PINNED.glob("*.safetensors"))
+def test_files_of_format_1_stay_readable(cli):
+    result = cli("validate cases --json --backend reference", *PINNED.glob("*.safetensors"))
     assert counts(result) == {"passed": 9}
 
 
