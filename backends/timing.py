@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..ops.kernel.launches import Convolve
 from ..tensors.tensor import Tensor
 from . import Backend, execute
 
-_KERNEL_ROUNDS = 9
+_DEVICE_ROUNDS = 9
 
 
 class Timing(NamedTuple):
@@ -41,10 +41,13 @@ def time_job(job: Job, inputs: Sequence[Tensor], backend: Backend, seconds: floa
     timing = Timing(first_call, median(times), len(times))
     if not hasattr(backend, "measure") or not job.out.size:
         return timing
-    out = np.empty(job.out.shape, job.out.dtype.storage)
-    rounds = 1 + min(len(times), _KERNEL_ROUNDS)
-    kernels, transfers = backend.measure(job, [x.dense() for x in inputs], out, rounds)
-    return timing._replace(kernels=kernels, transfers=transfers)
+    arrays, rounds = [x.dense() for x in inputs], min(len(times), _DEVICE_ROUNDS)
+
+    def measured(rounds: int) -> Any:
+        return backend.measure(job, arrays, np.empty(job.out.shape, job.out.dtype.storage), rounds)
+
+    transfers = median(measured(1).transfers for _ in range(rounds))
+    return timing._replace(kernels=measured(1 + rounds).kernels, transfers=transfers)
 
 
 def traffic(job: Job) -> int:

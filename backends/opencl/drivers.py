@@ -65,7 +65,8 @@ def _handles() -> list[Any]:
         for driver in cl.get_platforms():
             with suppress(cl.Error):  # a driver without its hardware
                 found += driver.get_devices()
-    return sorted(found, key=lambda handle: not handle.type & cl.device_type.GPU)
+    # A driver may be registered twice.
+    return sorted(dict.fromkeys(found), key=lambda handle: not handle.type & cl.device_type.GPU)
 
 
 def _name(handle: Any) -> str:
