@@ -117,16 +117,17 @@ def _fixed_point_sums(weights: Array, x: Array, bias: Array, dtype: DType, bits:
     wide = signed(2 * dtype.size)
     half = 2**bits // 2
     can_saturate = x.shape[1] * ((dtype.min**2 + half) >> bits) > wide.max
-    weights, x = weights.astype(np.int32), x.astype(np.int32)  # which holds any product
+    weights, x = weights.astype(wide.storage), x.astype(wide.storage)  # which holds any product
     room = signed(2 * wide.size) if can_saturate else wide
-    total = np.zeros((*weights.shape[:2], x.shape[2]), np.result_type(room.storage, np.int32))
+    total = np.zeros((*weights.shape[:2], x.shape[2]), room.storage)
+    lowest, highest = np.array([wide.min, wide.max], room.storage)
     for k in range(x.shape[1]):
         term = weights[:, :, k, None] * x[:, None, k]
         term += half
         term >>= bits
         total += term
         if can_saturate:
-            np.clip(total, wide.min, wide.max, out=total)
+            total.clip(lowest, highest, out=total)
     return np.asarray(np.clip(total + bias, wide.min, wide.max))
 
 

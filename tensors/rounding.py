@@ -84,6 +84,10 @@ def saturate(values: Array, dtype: DType) -> Array:
     if values.dtype.kind != "f":
         return np.asarray(np.clip(values, dtype.min, dtype.max)).astype(dtype.storage)
     values = np.asarray(values, np.float64)
+    if dtype.size < 8:  # float64 holds both ends exactly
+        clamped = np.asarray(np.clip(values, dtype.min, dtype.max))
+        np.copyto(clamped, 0, where=np.isnan(values))
+        return clamped.astype(dtype.storage)
     too_high = values >= float(dtype.max + 1)  # a power of two, where max itself may not be exact
     safe = np.where(too_high | np.isnan(values), 0, np.maximum(values, dtype.min))
     return np.where(too_high, dtype.storage.type(dtype.max), safe.astype(dtype.storage))

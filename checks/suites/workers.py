@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ALONE_SECONDS = 0.3  # work that ends sooner would not repay starting processes
-_LARGEST_BATCH = 32
+_LARGEST_BATCH = 24
 
 _work: Callable[[Any], Any]  # set once in each worker, where it may keep state
 
@@ -47,7 +47,7 @@ def _in_processes(
     try:
         batches = iter(lambda: list(islice(items, size)), [])
         started = ((batch, pool.submit(_run_batch, batch)) for batch in batches)
-        pending = deque(islice(started, 4 * processes))
+        pending = deque(islice(started, 8 * processes))
         while pending:
             batch, future = pending.popleft()
             pending.extend(islice(started, 1))

@@ -1,5 +1,6 @@
 """Operators that make a tensor from nothing."""
 
+import builtins
 import math
 from typing import Annotated
 
@@ -59,12 +60,14 @@ def random(
     assert range
     stream, (low, high) = np.random.PCG64(seed), _ends(dtype, *range)
     out = np.empty(math.prod(shape), dtype.storage)
-    for block in np.split(out, np.arange(_BLOCK, out.size, _BLOCK)):
+    for start in builtins.range(0, out.size, _BLOCK):
+        block = out[start : start + _BLOCK]
         words = stream.random_raw(block.size)
         if dtype.is_float:
             share = (words >> 11) * 2.0**-53
             block[:] = encode(np.clip(low * (1 - share) + high * share, low, high), dtype)
         else:
             count = int(high - low) + 1
-            block[:] = (words % count if count < 2**64 else words) + np.uint64(low % 2**64)
+            words = words % count if count & (count - 1) else words & (count - 1)  # as %, sooner
+            np.add(words, np.uint64(low % 2**64), out=block, casting="unsafe")
     return out.reshape(shape)
