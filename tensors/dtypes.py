@@ -104,7 +104,10 @@ _SPELLINGS = {
     **{dtype.code.lower(): dtype for dtype in ALL},
     **{f"s{dtype.bits}": dtype for dtype in SIGNED},
     **{f"fp{dtype.bits}": dtype for dtype in (FLOAT16, FLOAT32, FLOAT64)},
-    **{"half": FLOAT16, "double": FLOAT64, "e4m3": FLOAT8_E4M3FN, "e5m2": FLOAT8_E5M2},
+    "half": FLOAT16,
+    "double": FLOAT64,
+    "e4m3": FLOAT8_E4M3FN,
+    "e5m2": FLOAT8_E5M2,
 }
 _FROM_NUMPY = {dtype.storage: dtype for dtype in ALL if dtype.in_numpy}
 
