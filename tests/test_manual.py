@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["commands", "files", "suites", "testbenches"])
+@pytest.mark.parametrize("page", ["commands", "files", "suites", "testbenches", "opencl"])
 def test_examples_run(page, tmp_path):
     if page == "testbenches" and not (shutil.which("iverilog") or os.environ.get("CI")):
         pytest.skip("iverilog is not installed")
