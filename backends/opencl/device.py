@@ -1,4 +1,4 @@
-"""What plans may assume of a device. Every field comes from a query."""
+"""What plans may assume of a device. `drivers.query` fills it in."""
 
 from dataclasses import dataclass
 

@@ -31,8 +31,8 @@ INLINE Place moved(Place place, TABLE Place *stride, position times) {
   return place;
 }
 
-// Moves along an axis by the remainder of `number`, and leaves the quotient there.
-INLINE Place wound(Place place, TABLE Axis *axis, position *number) {
+// Moves along an axis by the remainder of `number`, and carries the quotient over in it.
+INLINE Place carried(Place place, TABLE Axis *axis, position *number) {
   const unsigned_position whole = *number;
   *number = (mul_hi(whole, (unsigned_position)axis->reciprocal) + whole) >> axis->shift;
   return moved(place, &axis->stride, whole - *number * axis->size);
@@ -42,7 +42,7 @@ INLINE Place wound(Place place, TABLE Axis *axis, position *number) {
 INLINE Place walked(Place place, TABLE Walk *walk, position number) {
   if (RANK == 1) return moved(place, &walk->axes->stride, number);
   GPU_UNROLL for (int axis = 0; axis < (GPU ? RANK : walk->rank); axis++) {
-    if (axis < walk->rank) place = wound(place, walk->axes + axis, &number);
+    if (axis < walk->rank) place = carried(place, walk->axes + axis, &number);
   }
   return place;
 }

@@ -23,7 +23,7 @@ typedef struct __attribute__((aligned(DEPTH * sizeof(TAP)))) { TAP offsets[DEPTH
 INLINE Place offset(TABLE Walk *walk, position number, int rank, ulong tracks) {
   Place place = {{0}};
   number = min(number, walk->count - 1);
-  EACH(axis, 2) if (axis < rank - 1) place = wound(place, walk->axes + axis, &number);
+  EACH(axis, 2) if (axis < rank - 1) place = carried(place, walk->axes + axis, &number);
   place = moved(place, &walk->axes[rank - 1].stride, number);
   EACH(track, TRACKS) if (!(tracks >> track & 1)) place.at[track] = 0;
   return place;
