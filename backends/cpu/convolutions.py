@@ -260,5 +260,10 @@ def _blocks(
     column_block = even(breadth, widest, width, min(wanted, breadth // (4 * width) or 1))
     column_tasks = -(-breadth // column_block)
     tallest = _SUM_BYTES // (column_block * dtype.size) if depth > depth_block else 1024
-    row_tasks = min(-(-wanted // column_tasks), height // 64 or 1)
+    # Each block of rows packs the columns anew, so rows are split only to keep every thread busy.
+    others = groups * column_tasks
+    row_tasks = (
+        program.threads // math.gcd(program.threads, others) if others < 4 * program.threads else 1
+    )
+    row_tasks = min(row_tasks, height // 32 or 1)
     return depth_block, even(height, tallest, BLOCK_ROWS, row_tasks), column_block

@@ -1,6 +1,7 @@
 """The innermost loops, in numba, around a formula: one kernel for every shape and stride."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from numba import types
@@ -12,7 +13,7 @@ from .formulas import evaluate
 from .host import LINE_BYTES
 from .machine import Kernel, emitted, record_at
 from .records import OPERAND_WORDS, Operand, Tile
-from .vectors import ACCESS_BITS, I64, Lanes, Value, element_type
+from .vectors import ACCESS_BITS, CONTIGUOUS, EVERY_OTHER, I64, REPEATED, Lanes, Value, element_type
 
 _tile_at, _operand_at = record_at(Tile), record_at(Operand)
 
@@ -97,34 +98,46 @@ class _Position:
         return evaluate(self.lanes, formula, variables, self.read)
 
 
+def _fold_taps(lanes: Lanes, start: Formula, step: Formula, *args: Value) -> Value:
+    """The loop over taps, with copies of it for the usual ways of reading an image and weights."""
+    tile_address, table, ways, row, column, active = args
+    builder, loads, tile = lanes.builder, _loads(step), _tile(lanes, tile_address)
+
+    def loop(ways: Value) -> Value:
+        total = cgutils.alloca_once_value(builder, evaluate(lanes, start, {}))
+        with cgutils.loop_nest(builder, (tile.tap_rows, tile.tap_columns), I64) as taps:
+            position = _Position(lanes, loads, table, ways, row, column, *taps, active)
+            builder.store(position.evaluate(step, total=builder.load(total)), total)
+        return builder.load(total)
+
+    own = builder.and_(ways, I64((1 << len(loads) * ACCESS_BITS) - 1))
+    weights = REPEATED << ACCESS_BITS if len(loads) > 1 else 0
+    usual = [I64(image | weights) for image in (CONTIGUOUS, EVERY_OTHER)]
+    cases = [(builder.icmp_signed("==", own, known), partial(loop, known)) for known in usual]
+    return lanes.first_of(*cases, (None, partial(loop, ways)), odds=1)
+
+
 def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ()) -> Kernel:
     """out = value. With a step, value is a function of `total`, folded over the taps from start."""
-    loads = _loads(value, step)
+    loads = _loads(step, value)
 
-    def emit(lanes: Lanes, tile_address: Value, streaming: Value, *args: Value) -> None:
-        builder, position = lanes.builder, _Position(lanes, loads, *args)
-        builder.function.attributes.add("optsize")  # unrolling would only slow the compiler
-        variables = {}
-        if step:
-            tile = _tile(lanes, tile_address)
-            total = cgutils.alloca_once_value(builder, position.evaluate(start))
-            with cgutils.loop_nest(builder, (tile.tap_rows, tile.tap_columns), I64) as taps:
-                position.indices[2:] = taps
-                builder.store(position.evaluate(step, total=builder.load(total)), total)
-            del position.indices[2:]
-            variables["total"] = builder.load(total)
-        result, ahead = (
-            position.evaluate(value, **variables),
-            _operand(lanes, position.table, 0).ahead,
+    def emit(
+        lanes: Lanes, tile: Value, streaming: Value, table: Value, ways: Value, *where: Value
+    ) -> None:
+        lanes.builder.function.attributes.add("optsize")  # unrolling would only slow the compiler
+        variables = (
+            {"total": _fold_taps(lanes, start, step, tile, table, ways, *where)} if step else {}
         )
-        lanes.store(*position.locate(0), result, streaming, ahead)
+        position = _Position(lanes, loads, table, ways, *where)
+        result = position.evaluate(value, **variables)
+        lanes.store(*position.locate(0), result, streaming, _operand(lanes, table, 0).ahead)
 
     compute, classify, size = emitted(emit, count), _classifier(count, loads), value[-1].dtype.size
     alignment = min(LINE_BYTES, count * size)
 
     def map_tile(tile_address: int, table: int) -> None:
         tile, out = _tile_at(tile_address), _operand_at(table)
-        whole, partial = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
+        whole, ragged = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
         streaming = tile.streaming and out.address % size == 0
         left = 0
         while left < tile.columns:
@@ -135,7 +148,7 @@ def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ())
                     end -= (out.address + row * out.row + left * size) % alignment // size
                 while column < right:
                     active = min(end, right) - column
-                    ways = whole if active == count else partial
+                    ways = whole if active == count else ragged
                     compute(tile_address, streaming, table, ways, row, column, active)
                     column, end = end, end + count
             left = right
@@ -151,7 +164,7 @@ def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Fo
         lanes: Lanes,
         table: Value,
         whole_ways: Value,
-        partial_ways: Value,
+        ragged_ways: Value,
         row: Value,
         columns: Value,
     ) -> None:
@@ -168,7 +181,7 @@ def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Fo
         with cgutils.for_range_slice(builder, I64(0), end, I64(count)) as (at, _):
             include(_Position(lanes, loads, table, whole_ways, row, at, I64(count)).evaluate(term))
         with builder.if_then(builder.icmp_signed("!=", rest, I64(0))):
-            terms = _Position(lanes, loads, table, partial_ways, row, end, rest).evaluate(term)
+            terms = _Position(lanes, loads, table, ragged_ways, row, end, rest).evaluate(term)
             include(builder.select(lanes.below(rest), terms, neutral))
         result = builder.load(total)
         while result.type.count > 1:
@@ -183,8 +196,8 @@ def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Fo
 
     def fold_tile(tile_address: int, table: int) -> None:
         tile = _tile_at(tile_address)
-        whole, partial = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
+        whole, ragged = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
         for row in range(tile.rows):
-            compute(table, whole, partial, row, tile.columns)
+            compute(table, whole, ragged, row, tile.columns)
 
     return fold_tile

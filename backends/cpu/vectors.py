@@ -17,7 +17,7 @@ Value = Any
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _FLOATS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
 _PAGE = 4096
-_CAREFUL, _CONTIGUOUS, _REPEATED, _EVERY_OTHER = 0, 1, 2, 4
+CAREFUL, CONTIGUOUS, REPEATED, EVERY_OTHER = 0, 1, 2, 4
 ACCESS_BITS = 3
 
 
@@ -93,11 +93,11 @@ class Lanes:
 
     def access(self, stride: Value, safe: Value, dtype: DType) -> Value:
         """How `load` may read: `safe` says that a vector or two past any element is readable."""
-        builder, way = self.builder, I64(_CAREFUL)
-        for step, quick in ((1, _CONTIGUOUS), (2, _EVERY_OTHER)):
+        builder, way = self.builder, I64(CAREFUL)
+        for step, quick in ((1, CONTIGUOUS), (2, EVERY_OTHER)):
             fits = builder.and_(safe, builder.icmp_signed("==", stride, I64(step * dtype.size)))
             way = builder.select(fits, I64(quick), way)
-        return builder.select(builder.icmp_signed("==", stride, I64(0)), I64(_REPEATED), way)
+        return builder.select(builder.icmp_signed("==", stride, I64(0)), I64(REPEATED), way)
 
     def stays_in_page(self, address: Value, nbytes: Value) -> Value:
         """Whether so many bytes are readable because the first is."""
@@ -136,9 +136,9 @@ class Lanes:
             return self.read(buffer, self.vector(element))
 
         return self.first_of(
-            (allows(_CONTIGUOUS), contiguous),
-            (allows(_REPEATED), lambda: self.splat(self.read(address, element))),
-            (allows(_EVERY_OTHER), every_other),
+            (allows(CONTIGUOUS), contiguous),
+            (allows(REPEATED), lambda: self.splat(self.read(address, element))),
+            (allows(EVERY_OTHER), every_other),
             (None, careful),
         )
 
