@@ -59,7 +59,10 @@ def product_bound(
         bias = np.abs(terms.bias).reshape(*terms.bias.shape, *[1] * (sums.ndim - 2))
         size, sizes = "K * max|x| * max|w|", np.broadcast_to(largest + bias, sums.shape)
     else:
-        size, sizes = "sum of |x*w|", absolute_sums(terms)
+        # Matrix units align 16-bit products by exponent, and a subnormal's is the least normal one.
+        narrow = job.out.dtype.size == 2 and accumulator is FLOAT32
+        least = 2.0**job.out.dtype.min_exponent if narrow else 0
+        size, sizes = "sum of |x*w|", absolute_sums(terms, least)
     radius = np.where(sizes > 0, gamma * sizes + count * accumulator.tiny, 0)
     twice = "2 * " * (accumulator is FLOAT64)
     text = (
@@ -69,10 +72,15 @@ def product_bound(
     return Bound(Rule(text), Envelope(terms.arrange(sums), terms.arrange(radius)), gamma)
 
 
-def absolute_sums(terms: Terms) -> Array:
+def absolute_sums(terms: Terms, least: float = 0) -> Array:
+    """Every factor but zero counts as at least `least`."""
+
+    def size(values: Array) -> Array:
+        return np.maximum(np.abs(values), least * (values != 0)) if least else np.abs(values)
+
     sums = np.empty(terms.shape)
-    for box, weights, x, bias in replace(terms, weights=np.abs(terms.weights)).blocks():
-        sums[box] = (weights @ np.abs(x) + np.abs(bias)).reshape(sums[box].shape)
+    for box, weights, x, bias in replace(terms, weights=size(terms.weights)).blocks():
+        sums[box] = (weights @ size(x) + np.abs(bias)).reshape(sums[box].shape)
     return sums
 
 

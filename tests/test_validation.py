@@ -244,3 +244,14 @@ def spoiled(right):
         at = np.where(np.isfinite(values), np.abs(values), -1).argmax()
         data[at] = values[at] * 0.99 if 1e-30 < abs(values[at]) < np.inf else 1
     return Tensor(data.reshape(right.shape), right.dtype, right.quant)
+
+
+def test_subnormal_halves_may_lose_what_matrix_units_lose_but_not_be_flushed():
+    a, b = np.float16([[2**-24, 2**-24]]), np.float16([[32768], [-32752]])
+
+    def passes(value):
+        return tensorop.validate("matmul", a, b, actual=np.float16([[value]])).passed
+
+    assert passes(2**-20)
+    assert passes(2**-20 + 2**-22)  # within 3 roundoffs of 2 * 2^-14 * 32768
+    assert not passes(0)
