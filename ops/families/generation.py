@@ -1,6 +1,5 @@
 """Operators that make a tensor from nothing."""
 
-import builtins
 import math
 from typing import Annotated
 
@@ -58,9 +57,12 @@ def random(
     range, rounded to the type.
     """
     assert range
-    stream, (low, high) = np.random.PCG64(seed), _ends(dtype, *range)
-    out = np.empty(math.prod(shape), dtype.storage)
-    for start in builtins.range(0, out.size, _BLOCK):
+    return _drawn(math.prod(shape), dtype, *_ends(dtype, *range), seed).reshape(shape)
+
+
+def _drawn(size: int, dtype: DType, low: float, high: float, seed: int) -> Array:
+    stream, out = np.random.PCG64(seed), np.empty(size, dtype.storage)
+    for start in range(0, size, _BLOCK):
         block = out[start : start + _BLOCK]
         words = stream.random_raw(block.size)
         if dtype.is_float:
@@ -68,6 +70,6 @@ def random(
             block[:] = encode(np.clip(low * (1 - share) + high * share, low, high), dtype)
         else:
             count = int(high - low) + 1
-            words = words % count if count & (count - 1) else words & (count - 1)  # as %, sooner
-            np.add(words, np.uint64(low % 2**64), out=block, casting="unsafe")
-    return out.reshape(shape)
+            rests = words % count if count & (count - 1) else words & (count - 1)  # as %, sooner
+            np.add(rests, np.uint64(low % 2**64), out=block, casting="unsafe")
+    return out
