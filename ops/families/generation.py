@@ -64,7 +64,7 @@ def _drawn(size: int, dtype: DType, low: float, high: float, seed: int) -> Array
     stream, out = np.random.PCG64(seed), np.empty(size, dtype.storage)
     for start in range(0, size, _BLOCK):
         block = out[start : start + _BLOCK]
-        words = stream.random_raw(block.size)
+        words: Array = stream.random_raw(block.size)
         if dtype.is_float:
             share = (words >> 11) * 2.0**-53
             block[:] = encode(np.clip(low * (1 - share) + high * share, low, high), dtype)
