@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..ops import Job
-from ..tensors.dtypes import Array
+from ..ops.kernel.launches import Convolve, Pool
+from ..tensors.dtypes import FLOAT64, Array
 from ..tensors.errors import TensoropError, unknown
 from ..tensors.tensor import Box, Tensor, boxes
 from .memory import allocate
@@ -20,6 +22,7 @@ BACKENDS = ("auto", *_MODULES)
 
 # Below this much work, the reference is done before a cached kernel would be loaded.
 _SMALL_JOB = 1 << 21
+_works: WeakKeyDictionary[Job, float] = WeakKeyDictionary()
 
 
 class Backend(Protocol):
@@ -59,12 +62,17 @@ def choose(job: Job, name: str, device: str | None = None, threads: int | None =
 
 def _work(job: Job) -> float:
     """Roughly the elements that the reference would pass over."""
-    sizes = [spec.size for spec in (*job.inputs, job.out)]
-    if not job.op.terms:
-        return max(sizes)
-    multiplications = math.sqrt(math.prod(sizes[:2]) * sizes[-1] * 9)
-    by_blas = job.out.dtype.size < 8 and not (job.out.quant and job.out.quant.fractional_bits)
-    return max(*sizes, multiplications / (32 if by_blas else 1))
+    if job not in _works:
+        total: float = max(spec.size for spec in (*job.inputs, job.out))
+        for launch in job.launches() if job.op.kernel and not job.op.elementwise else ():
+            if isinstance(launch, Pool):
+                total += job.out.size * math.prod(launch.window.kernel)
+            elif isinstance(launch, Convolve):
+                filters, *taps = launch.weights.view.shape[-4:]
+                by_blas = launch.accumulator is not FLOAT64 and not launch.step
+                total += job.out.size * math.prod(taps) / (min(filters + 1, 32) if by_blas else 1)
+        _works[job] = total
+    return _works[job]
 
 
 def execute(

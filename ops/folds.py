@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..tensors.dtypes import Array, DType
+from ..tensors.dtypes import INT64, Array, DType
 from ..tensors.tensor import Spec
 from .codes import rounded
 from .declaration import Accuracy, Function, Inputs, Job, operator
 from .kernel.launches import Launch
 from .kernel.numerics import compute_type
+
+_MOST_REPEATS = 4096  # a kernel that loses more must sum in blocks
 
 
 class Estimate(NamedTuple):
@@ -49,6 +51,24 @@ def gamma(roundings: int, roundoff: float) -> float:
     return share / (1 - share) if share < 1 else math.inf
 
 
+def sum_error(terms: Array, axes: tuple[int, ...], roundoff: float) -> Array:
+    """The relative error allowed in a sum of K terms that are not negative.
+
+    The worst case, K roundoffs, would pass a long row that was never normalized at all. Roundings
+    of either sign add up as a root does; only those of equal terms, and of terms too slight to
+    register, all lean one way.
+    """
+    total, count = terms.sum(axes, keepdims=True), math.prod(terms.shape[axis] for axis in axes)
+    rows = np.sort(np.moveaxis(terms, axes, range(-len(axes), 0)).reshape(total.size, count))
+    repeats = ((rows[:, 1:] == rows[:, :-1]) & (rows[:, 1:] > 0)).sum(1).reshape(total.shape)
+    roundings = np.minimum(4 * math.sqrt(count) + np.minimum(repeats, _MOST_REPEATS), count) + 8
+    shares = terms / total
+    slight = shares <= min(8 * roundoff, 1 / (8 * count + 1))
+    return np.asarray(
+        np.expm1(roundings * roundoff) + shares.sum(axes, keepdims=True, where=slight)
+    )
+
+
 def lowest(dtype: DType) -> float:
     return -math.inf if dtype.is_float else dtype.min
 
@@ -57,12 +77,19 @@ def highest(dtype: DType) -> float:
     return math.inf if dtype.is_float else dtype.max
 
 
-def extreme(
-    pick: Callable[..., Array], values: Array, axes: tuple[int, ...], start: float
-) -> Array:
-    """`np.min` or `np.max` over axes, with -0 below +0. NaN propagates."""
-    result = np.asarray(pick(values, axes, initial=start))
+def extreme(values: Array, largest: bool, pick: Callable[[Array, int], Array]) -> Array:
+    """The largest or smallest of some values, with -0 below +0. NaN propagates.
+
+    `pick(keys, neutral)` takes the maximum of integers that stand for the values.
+    """
     if values.dtype.kind != "f":
-        return result
-    signs = pick(np.copysign(1, values), axes, initial=start, where=values == 0)
-    return np.where(result == 0, np.copysign(0, signs), result)
+        floor = 0 if values.dtype.kind == "b" else np.iinfo(values.dtype).min
+        return pick(values, floor) if largest else np.asarray(~pick(np.asarray(~values), floor))
+
+    def ordered(floats: Array) -> Array:  # its own inverse
+        bits = np.asarray(floats).view(np.int64)
+        return np.asarray(np.where(bits < 0, bits ^ INT64.max, bits))
+
+    signed = np.where(np.isnan(values), np.nan, values if largest else -values)
+    best = ordered(pick(ordered(signed), int(ordered(np.array(-np.inf))))).view(np.float64)
+    return best if largest else np.asarray(-best)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
 
-from ..tensors.dtypes import DType, parse_dtype
+from ..tensors.dtypes import FLOAT32, DType, parse_dtype
 from ..tensors.errors import TensoropError, unknown
 from ..tensors.quant import parse_integer, parse_real
 
@@ -61,6 +61,12 @@ def number(value: Any) -> int | float:
         return parse_real(value)
 
 
+def _real(value: Any) -> float:
+    if (real := parse_real(value)) and not 2.0**FLOAT32.min_exponent <= abs(real) <= FLOAT32.max:
+        raise TensoropError(f"{value} is outside the normal range of float32")
+    return real
+
+
 def _count(value: Any) -> int:
     return _spread(value, 1, 1, "one number")[0]
 
@@ -80,7 +86,7 @@ def _padding(value: Any) -> tuple[int, ...]:
 Flag = Annotated[bool, Syntax("BOOL", _flag)]
 Integer = Annotated[int, Syntax("N", parse_integer)]
 Count = Annotated[int, Syntax("N", _count)]
-Real = Annotated[float, Syntax("X", parse_real)]
+Real = Annotated[float, Syntax("X", _real)]
 Number = Annotated[float, Syntax("X", number)]
 Integers = Annotated[tuple[int, ...], Syntax("N,N,...", integers)]
 Numbers = Annotated[tuple[float, ...], Syntax("X,X,...", lambda v: tuple(map(number, items(v))))]

@@ -224,6 +224,7 @@ def reduction(job, op):
         x.data = encode(np.asarray(np.exp(x.values() / 500)), x.dtype)
     job.set(keepdims=st.booleans())
     job.params.update({"axis": job.axis(shape)} if searching else {"axes": job.axes(shape)})
+    job.params.update({} if searching else {"noop_with_empty_axes": job.draw(st.booleans())})
     job.out_quant = None if searching else job.own_quant()
 
 

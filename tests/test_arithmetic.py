@@ -210,6 +210,7 @@ CODES = np.uint8(IMAGE), np.uint8(FILTER)
         ("depth_convert", [CODES[0]], {"to": "S16", "shift": 8}, "0 to 7"),
         ("depth_convert", [CODES[0]], {"to": "bf16"}, "use cast"),
         ("exp", [CODES[0]], {}, "must be quantized"),
+        ("softmax", [IMAGE], {"beta": 1e-60}, "range of float32"),
         ("softmax", [IMAGE], {"axis": 4}, "out of range"),
         ("reduce_sum", [IMAGE], {"axes": (1, -3)}, "twice"),
         ("argmax", [IMAGE[:0]], {}, "no elements"),
@@ -225,3 +226,57 @@ CODES = np.uint8(IMAGE), np.uint8(FILTER)
 def test_refusals_name_their_cause(op, inputs, params, message):
     with pytest.raises(TensoropError, match=message):
         tensorop.run(op, *inputs, backend="numba", **params)
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(0.1, 1.3, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("outlier", [1.1, 2000])
+def test_norms_keep_their_digits_beside_an_outlier(fast_backend, outlier):
+    x = np.stack([np.zeros(768, "f4"), normal(768)])
+    x[:, 0] = outlier
+    assert tensorop.validate("layer_norm", x, backend=fast_backend).passed
+
+
+def test_long_rows_pass_on_our_backends(fast_backend):
+    two_levels, peaked = np.float32(normal(3, 1 << 20) > 0) * 0.7, normal(9, 50257)
+    peaked[:, 0] = 17
+    assert tensorop.validate("layer_norm", two_levels, backend=fast_backend).passed
+    assert tensorop.validate("softmax", peaked, backend=fast_backend).passed
+
+
+def test_long_rows_do_not_hide_mistakes():
+    x, row, logits = normal(1, 1 << 21), normal(4, 4096), normal(2, 50257)
+    unbiased = (row - row.mean(1, keepdims=True)) / np.sqrt(
+        row.var(1, ddof=1, keepdims=True) + 1e-5
+    )
+    short_sum = np.exp(logits) / np.exp(logits[:, :-17]).sum(1, keepdims=True)
+    for op, operand, wrong in [
+        ("layer_norm", x, run("layer_norm", x) * np.float32(1.01)),
+        ("layer_norm", row, unbiased),
+        ("softmax", logits, short_sum),
+    ]:
+        assert tensorop.validate(op, operand, actual=wrong).status == "failed"
+    assert not tensorop.validate("reduce_prod", row, axes=1, actual=np.ones((4, 1), "f4")).passed
+
+
+def test_the_reference_product_never_leaves_float64():
+    x = np.float32([2.0**-120] * 600 + [2.0**120] * 600 + [3])
+    assert run("reduce_prod", x, backend="reference") == 3
+
+
+def test_a_large_quantized_window_is_summed_exactly(backend):
+    x = np.full((1, 1, 224, 224), 65481, np.uint16)
+    assert run("avg_pool2d", x, kernel=224, quant={"x": "0.1"}, backend=backend) == 65481
+
+
+def test_ceil_mode_pads_only_what_overhangs():
+    assert run("max_pool2d", IMAGE, kernel=2, stride=10**6, ceil_mode=True).shape == (1, 4, 1, 1)
+
+
+def test_edges_that_onnx_defines():
+    assert run("resize", np.zeros(100), scales=0.29).shape == (29,)
+    assert run("resize", np.zeros(10), scales=np.float32(0.7)).shape == (7,)
+    assert run("slice", np.arange(5), starts=-10, ends=-20, steps=-1).tolist() == [0]
+    assert run("reduce_sum", np.arange(5), axes=[]).tolist() == [10]

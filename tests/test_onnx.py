@@ -143,11 +143,6 @@ def run_case(node, inputs, expected, backend):
             for k, v in params.items()
             if v is not None
         }
-    if op.startswith("reduce"):
-        params["axes"] = params.get("axes") or (
-            [] if params.pop("noop_with_empty_axes", 0) else None
-        )
-        params.pop("noop_with_empty_axes", None)
     if op == "cast":
         saturates = params.get("saturate", 1) and expected.dtype.kind not in "iu"
         params = {"to": expected.dtype, "policy": "saturate" if saturates else "wrap"}

@@ -250,7 +250,7 @@ def test_subnormal_halves_may_lose_what_matrix_units_lose_but_not_be_flushed():
     a, b = np.float16([[2**-24, 2**-24]]), np.float16([[32768], [-32752]])
 
     def passes(value):
-        return tensorop.validate("matmul", a, b, actual=np.float16([[value]])).passed
+        return validate("matmul", a, b, actual=np.float16([[value]])).passed
 
     assert passes(2**-20)
     assert passes(2**-20 + 2**-22)  # within 3 roundoffs of 2 * 2^-14 * 32768

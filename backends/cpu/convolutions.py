@@ -182,7 +182,7 @@ def _plan_product(program: Program, launch: Convolve) -> None:
         depth_block=depth_block,
         scalars=program.table([program.place(view)[1] for view in scalars]),
         finish=kernel("mapping", lanes_of(finish), finish),
-        streaming=is_streamed(out) and column_side.run >= 1024 <= column_block,
+        streaming=is_streamed(out) and min(column_side.run, column_block) >= 1024,
         operand_count=len(operands),
         operands=program.table(operands),
         row_offsets=program.reserve(LOCAL, 8 * (row_block + BLOCK_ROWS)),

@@ -102,9 +102,8 @@ def plan_alone(program: Program, work: Pass) -> None:
     out = work.views[0]
     rank = out.rank - work.taps
     order = sorted(range(rank), key=lambda axis: (out.shape[axis] > 1, -abs(out.strides[axis])))
-    work = _merged([work.changed(lambda v: v.transpose(*order, *range(rank, out.rank)))], rank)[0][
-        0
-    ]
+    work = work.changed(lambda view: view.transpose(*order, *range(rank, out.rank)))
+    [work], _ = _merged([work], rank)
     out = work.views[0]
     rank, least = out.rank - work.taps, 1
     order = list(range(rank))

@@ -15,6 +15,7 @@ from .machine import Kernel, emitted, record_at
 from .records import OPERAND_WORDS, Operand, Tile
 from .vectors import ACCESS_BITS, CONTIGUOUS, EVERY_OTHER, I64, REPEATED, Lanes, Value, element_type
 
+_FOLD_BLOCK = 1 << 13  # a long sum goes in blocks, which keeps its rounding error small
 _tile_at, _operand_at = record_at(Tile), record_at(Operand)
 
 
@@ -166,6 +167,7 @@ def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Fo
         whole_ways: Value,
         ragged_ways: Value,
         row: Value,
+        left: Value,
         columns: Value,
     ) -> None:
         builder = lanes.builder
@@ -178,7 +180,7 @@ def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Fo
 
         rest = builder.urem(columns, I64(count))
         end = builder.sub(columns, rest)
-        with cgutils.for_range_slice(builder, I64(0), end, I64(count)) as (at, _):
+        with cgutils.for_range_slice(builder, left, end, I64(count)) as (at, _):
             include(_Position(lanes, loads, table, whole_ways, row, at, I64(count)).evaluate(term))
         with builder.if_then(builder.icmp_signed("!=", rest, I64(0))):
             terms = _Position(lanes, loads, table, ragged_ways, row, end, rest).evaluate(term)
@@ -198,6 +200,7 @@ def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Fo
         tile = _tile_at(tile_address)
         whole, ragged = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
         for row in range(tile.rows):
-            compute(table, whole, ragged, row, tile.columns)
+            for left in range(0, tile.columns, _FOLD_BLOCK):
+                compute(table, whole, ragged, row, left, min(left + _FOLD_BLOCK, tile.columns))
 
     return fold_tile

@@ -19,7 +19,7 @@ from ...tensors.tensor import Shape, Spec, Tensor
 from ..axes import normal_axis, per_tensor
 from ..declaration import ONE_CODE
 from ..elementwise import broadcast, common_type, require_real
-from ..folds import Estimate, estimated, gamma
+from ..folds import Estimate, estimated, sum_error
 from ..kernel.expr import Expr, apply, load, scalar, where
 from ..kernel.launches import Fold, Launch, Map, Reduce
 from ..kernel.numerics import compute_type, greater
@@ -32,15 +32,15 @@ FirstAxis = Annotated[Integer, "The first of the axes to normalize over; the res
 Beta = Annotated[Real, "A positive factor on x."]
 Epsilon = Annotated[Real, "Added to the variance."]
 
-_NORM_BOUND = "the first-order error of a mean and a variance of K terms, summed in any order"
+_NORM_BOUND = "the error of a mean and a variance whose sums of K terms lose 4 * sqrt(K) roundoffs"
 
 
 def _softmax(logarithm: bool) -> Callable[[Any], Any]:
     def rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
         require_real(x)
         normal_axis(params.axis, len(x.shape))
-        if not 0 < params.beta < 2**127:
-            raise TensoropError(f"beta must be positive and finite, not {params.beta}")
+        if params.beta <= 0:
+            raise TensoropError(f"beta must be positive, not {params.beta}")
         usual = Quant((1 / 16,), (x.dtype.max,)) if logarithm else Quant((1 / 256,), (x.dtype.min,))
         return Spec(x.dtype, x.shape, per_tensor(x.quant) and per_tensor(out_quant or usual))
 
@@ -72,7 +72,7 @@ def _softmax(logarithm: bool) -> Callable[[Any], Any]:
         finish = log_share if logarithm else share
         return [Reduce(out, x.shape, (params.axis % x.rank,), folds, finish)]
 
-    reason = "the error of each exponent, of exp, and of a sum of K terms in any order"
+    reason = "the error of each exponent, of exp, and of a sum that loses 4 * sqrt(K) roundoffs"
     return estimated(
         (*FLOATS, INT8, UINT8), rule, kernel, reason, quantized=True, quantized_accuracy=ONE_CODE
     )
@@ -87,7 +87,9 @@ def _log_softmax(x: Tensor, axis: int, beta: float) -> Estimate:
     def radius(roundoff: float) -> Array:
         size = np.nan_to_num(np.abs(result), posinf=0)
         spread = (np.exp(result) * size).sum(axis, keepdims=True)
-        return np.asarray(gamma(x.shape[axis] + 16, roundoff) + 4 * roundoff * (size + spread))
+        return np.asarray(
+            sum_error(np.exp(logits), (axis,), roundoff) + 4 * roundoff * (size + spread + 2)
+        )
 
     return Estimate(result, radius)
 
@@ -114,8 +116,8 @@ def log_softmax(x: Tensor, *, axis: Axis = -1, beta: Beta = 1.0) -> Estimate:
 
 
 def _checked(params: Params, x: Spec, others: Sequence[Spec]) -> Spec:
-    if not 0 <= params.epsilon < 2**127:
-        raise TensoropError(f"epsilon must be finite and not negative, not {params.epsilon}")
+    if params.epsilon < 0:
+        raise TensoropError(f"epsilon must not be negative, not {params.epsilon}")
     return Spec(common_type(x, *others), x.shape)
 
 
@@ -173,11 +175,10 @@ def _standardizing(
 ) -> list[Launch]:
     axes, value = tuple(range(first_axis % (x.rank + 1), x.rank)), read(x)
     count = scalar(math.prod(x.shape[first_axis:]), value.dtype)
-    if centred:  # measured from each row's first element, a large mean costs no digits
-        value -= read(x.laid((*x.shape[:first_axis], *[1] * len(axes)), x.strides))
 
+    # A second mean, of what the first leaves, keeps a large one from costing digits.
     def deviation(*sums: Expr) -> Expr:
-        return value - sums[0] / count if centred else value
+        return value - sums[0] / count - sums[1] / count if centred else value
 
     def finish(*sums: Expr) -> Expr:
         variance = sums[-1] / count + scalar(params.epsilon, value.dtype)
@@ -186,7 +187,10 @@ def _standardizing(
             result = combine(result, read(other))
         return stored(result, out)
 
-    folds = [Fold(add, 0, lambda: value)] * centred
+    folds = [
+        Fold(add, 0, lambda: value),
+        Fold(add, 0, lambda total: value - total / count),
+    ] * centred
     folds.append(Fold(add, 0, lambda *sums: deviation(*sums) * deviation(*sums)))
     return [Reduce(out, x.shape, axes, folds, finish)]
 
@@ -210,10 +214,10 @@ def _standardized(
     normal = (values - centre) / deviation
 
     def radius(roundoff: float) -> Array:
-        growth = gamma(count + 8, roundoff)
+        growth = sum_error(np.square(values - centre), axes, roundoff)
         drift = growth * mean(np.abs(values)) / deviation * centred  # the mean's error
         folding = 4 * roundoff * (np.abs(values) + np.abs(centre)) / deviation
-        error = drift + folding + np.abs(normal) * (growth + drift**2)
+        error = drift + folding + np.abs(normal) * (growth / 2 + drift**2)
         return np.asarray(np.abs(scale) * error + 2 * roundoff * np.abs(bias))
 
     return Estimate(normal * scale + bias, radius)
@@ -276,7 +280,12 @@ def _l2_kernel(params: Params, out: View, x: View) -> list[Launch]:
     ]
 
 
-@estimated(FLOATS, _trailing_rule, _l2_kernel, "gamma(K+4) * |result|, for K squares in any order")
+@estimated(
+    FLOATS,
+    _trailing_rule,
+    _l2_kernel,
+    "the error of a root of K squares whose sum loses 4 * sqrt(K) roundoffs",
+)
 def l2_normalize(
     x: Tensor, *, axis: Axis = -1, epsilon: Annotated[Real, "The least sum of squares."] = 0.0
 ) -> Estimate:
@@ -284,4 +293,7 @@ def l2_normalize(
     values = x.values()
     length = np.sqrt(np.maximum(np.square(values).sum(axis, keepdims=True), epsilon))
     result = np.where(length == 0, 0, values / length)
-    return Estimate(result, lambda roundoff: gamma(x.shape[axis] + 4, roundoff) * np.abs(result))
+    return Estimate(
+        result,
+        lambda roundoff: sum_error(np.square(values), (axis,), roundoff) / 2 * np.abs(result),
+    )

@@ -1,5 +1,6 @@
 """Pooling over 2-D windows."""
 
+import math
 from operator import add
 from typing import Annotated
 
@@ -13,10 +14,10 @@ from ..codes import recoded_values, rounded
 from ..declaration import ONE_CODE, Accuracy, Inputs, Job, operator
 from ..elementwise import REALS, require_real
 from ..folds import extreme, gamma, lowest
-from ..kernel.expr import Expr, scalar, table
+from ..kernel.expr import Expr, table
 from ..kernel.launches import Launch, Pool, Window
 from ..kernel.numerics import compute_type, maximum, widen
-from ..kernel.quantized import recoded, stored
+from ..kernel.quantized import real_sum, recoded, stored, summand
 from ..kernel.views import View
 from ..parameters import Flag, Pair, Params
 from ..windows import Dilation, Layout, Pad, Stride, image_of, slid_shape, windows
@@ -42,7 +43,13 @@ def _windows(job: Job, image: Array, fill: float, overhang: float) -> Array:
     _, height, width = image_of(job.out.shape, params.layout)
     image = np.moveaxis(image, -1, -3) if last else image
     image = windows(image, (1, 1), (1, 1), params.pad, (1, 1), fill)[..., 0, 0]
-    spare = (0, 0, *params.stride) if params.ceil_mode else (0, 0, 0, 0)
+    spans = [
+        (n - 1) * s + (k - 1) * d + 1
+        for n, s, k, d in zip(
+            (height, width), params.stride, params.kernel, params.dilation, strict=True
+        )
+    ]
+    spare = (0, 0, *np.maximum(np.subtract(spans, image.shape[-2:]), 0))
     view = windows(image, params.kernel, params.stride, spare, params.dilation, overhang)
     view = view[..., :height, :width, :, :]
     return np.moveaxis(view, -5, -3) if last else view
@@ -70,10 +77,8 @@ def max_pool2d(
     Padding never wins. NaN propagates, and +0 is above -0. If out has its own quantization,
     the largest code is requantized, rounding half away from zero.
     """
-    floor = lowest(x.dtype)
-    return recoded_values(
-        extreme(np.max, _windows(job, x.values(), floor, floor), (-2, -1), floor), x, job.out
-    )
+    tops = extreme(x.values(), True, lambda keys, low: _windows(job, keys, low, low).max((-2, -1)))
+    return recoded_values(tops, x, job.out)
 
 
 def _average_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
@@ -97,11 +102,10 @@ def _average_kernel(params: Params, out: View, x: View) -> list[Launch]:
     counts = table(np.maximum(rows, 1)[:, None], dtype) * table(np.maximum(columns, 1), dtype)
 
     def element(code: Expr) -> Expr:
-        return code.to(dtype) - scalar(x.quant.zero_point[0], dtype) if x.quant else widen(code)
+        return summand(code, x, math.prod(params.kernel))
 
     def finish(total: Expr) -> Expr:
-        mean = total / counts
-        return stored(mean * scalar(x.quant.scale[0], dtype) if x.quant else mean, out)
+        return stored(real_sum(total, x) / counts, out)
 
     return [Pool(out, x, window, element, add, 0, finish)]
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ...tensors.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, NUMBERS, UINT64, Array
+from ...tensors.dtypes import BOOL, FLOAT64, INT32, INT64, NUMBERS, UINT64, Array
 from ...tensors.errors import TensoropError
 from ...tensors.quant import Quant
 from ...tensors.tensor import Shape, Spec, Tensor
@@ -18,12 +18,13 @@ from ..folds import extreme, gamma, highest, lowest
 from ..kernel.expr import Expr, load, scalar, table, where
 from ..kernel.launches import Fold, Launch, Reduce
 from ..kernel.numerics import compute_type, greater, is_nan, lesser, maximum, minimum, widen
-from ..kernel.quantized import recoded, stored
+from ..kernel.quantized import real_sum, recoded, stored, summand
 from ..kernel.views import View
 from ..parameters import Flag, Integer, Integers, Params
 from ..products import exact_sums
 
-Axes = Annotated[Integers | None, "The axes to reduce (default all; an empty list, none)."]
+Axes = Annotated[Integers | None, "The axes to reduce (default all)."]
+Noop = Annotated[Flag, "Without axes, reduce none instead of all."]
 Axis = Annotated[Integer, "The axis to search along."]
 KeepDims = Annotated[Flag, "Keep the reduced axes, with size 1."]
 LastIndex = Annotated[Flag, "Give the last of equal elements, not the first."]
@@ -38,7 +39,9 @@ def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool = True) -> Shape:
 
 def _rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
     rank = len(x.shape)
-    params["axes"] = normal_axes(range(rank) if params.axes is None else params.axes, rank)
+    params["axes"] = normal_axes(
+        params.axes or range(0 if params.noop_with_empty_axes else rank), rank
+    )
     shape = _reduced_shape(x.shape, params.axes, params.keepdims)
     return Spec(x.dtype, shape, per_tensor(x.quant) and per_tensor(out_quant or x.quant))
 
@@ -61,17 +64,12 @@ def _rows(job: Job, values: Array) -> Array:
 
 
 def _sum_kernel(params: Params, out: View, x: View, divisor: int | None = None) -> list[Launch]:
-    term = widen(load(x))
-    if x.quant:
-        narrow = _count(x.shape, params.axes) << x.dtype.bits < 2**31
-        term = term.to(INT32 if narrow else INT64)
-        term -= scalar(x.quant.zero_point[0], term.dtype)
-    elif divisor is not None and x.dtype.is_integer:
+    term = summand(load(x), x, _count(x.shape, params.axes))
+    if divisor is not None and x.dtype.is_integer and not x.quant:
         term = term.to(UINT64 if x.dtype.kind == "uint" else INT64)
 
     def finish(total: Expr) -> Expr:
-        if x.quant:
-            total = total.to(FLOAT32) * scalar(x.quant.scale[0], FLOAT32)
+        total = real_sum(total, x)
         if divisor is not None:
             total /= scalar(divisor if total.dtype.is_float else max(divisor, 1), total.dtype)
         return stored(total, out)
@@ -111,7 +109,14 @@ def _summing(kernel: Callable[..., Any], mean: bool) -> Callable[[Function], Fun
 
 
 @_summing(_sum_kernel, mean=False)
-def reduce_sum(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+def reduce_sum(
+    x: Tensor,
+    *,
+    axes: Axes = None,
+    keepdims: KeepDims = True,
+    noop_with_empty_axes: Noop = False,
+    job: Job,
+) -> Array:
     """The sum over axes. Plain integers wrap in their own type."""
     if x.dtype.is_float or x.quant:
         return rounded(_real_sums(job, x), job.out)
@@ -121,7 +126,14 @@ def reduce_sum(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: 
 @_summing(
     lambda params, out, x: _sum_kernel(params, out, x, _count(x.shape, params.axes)), mean=True
 )
-def reduce_mean(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+def reduce_mean(
+    x: Tensor,
+    *,
+    axes: Axes = None,
+    keepdims: KeepDims = True,
+    noop_with_empty_axes: Noop = False,
+    job: Job,
+) -> Array:
     """The mean over axes.
 
     Plain integers are summed in 64 bits, and the quotient is truncated. The mean of nothing is
@@ -139,12 +151,20 @@ def _product_kernel(params: Params, out: View, x: View) -> list[Launch]:
     return _launch(out, x, params.axes, lambda total: stored(total, out), fold)
 
 
+def _real_products(job: Job, x: Tensor) -> Array:
+    """Fractions and exponents are kept apart, so that no partial product leaves float64."""
+    fractions, exponents = np.frexp(_rows(job, x.values()))
+    product, exponent = np.ones(len(fractions)), exponents.sum(1)
+    for start in range(0, fractions.shape[1], 512):
+        product, shift = np.frexp(product * fractions[:, start : start + 512].prod(1))
+        exponent += shift
+    return np.asarray(np.ldexp(product, exponent.clip(-2000, 2000)).reshape(job.out.shape))
+
+
 def _product_envelope(job: Job, inputs: Inputs, roundoff: float) -> tuple[Array, Array]:
-    rows, wide = _rows(job, inputs[0].values()), compute_type(job.out.dtype)
-    product, growth = rows.prod(1), np.maximum(np.abs(rows), 1).prod(1)
-    # A partial product that underflows loses up to a subnormal step, which later factors magnify.
-    radius = gamma(rows.shape[1], roundoff) * np.abs(product) + rows.shape[1] * wide.tiny * growth
-    return product.reshape(job.out.shape), radius.reshape(job.out.shape)
+    product, count = _real_products(job, inputs[0]), _count(inputs[0].shape, job.params.axes)
+    underflow = count * compute_type(job.out.dtype).tiny
+    return product, gamma(count, roundoff) * np.abs(product) + underflow
 
 
 @operator(
@@ -152,14 +172,22 @@ def _product_envelope(job: Job, inputs: Inputs, roundoff: float) -> tuple[Array,
     _rule,
     _product_kernel,
     accuracy=Accuracy(
-        "gamma(K) * |result| and what underflow loses, for K factors in any order",
+        "gamma(K) * |result|, for K factors in any order that stays in range",
         envelope=_product_envelope,
     ),
 )
-def reduce_prod(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+def reduce_prod(
+    x: Tensor,
+    *,
+    axes: Axes = None,
+    keepdims: KeepDims = True,
+    noop_with_empty_axes: Noop = False,
+    job: Job,
+) -> Array:
     """The product over axes. Integers wrap in their own type."""
-    rows = _rows(job, x.values())
-    return rounded(rows.prod(1, rows.dtype).reshape(job.out.shape), job.out)
+    if x.dtype.is_float:
+        return rounded(_real_products(job, x), job.out)
+    return np.asarray(x.values().prod(axes, x.dtype.storage, keepdims=keepdims))
 
 
 def _extreme_fold(x: View, largest: bool) -> Fold:
@@ -175,18 +203,35 @@ def _extreme(largest: bool) -> Callable[[Function], Function]:
     return operator((*NUMBERS, BOOL), _rule, kernel, quantized=True)
 
 
+def _extreme_values(job: Job, x: Tensor, largest: bool) -> Array:
+    best = extreme(x.values(), largest, lambda keys, low: keys.max(job.params.axes, initial=low))
+    return recoded_values(np.reshape(best, job.out.shape), x, job.out)
+
+
 @_extreme(largest=False)
-def reduce_min(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+def reduce_min(
+    x: Tensor,
+    *,
+    axes: Axes = None,
+    keepdims: KeepDims = True,
+    noop_with_empty_axes: Noop = False,
+    job: Job,
+) -> Array:
     """The smallest element over axes. NaN propagates; of nothing, it is the type's highest."""
-    least = extreme(np.min, x.values(), job.params.axes, highest(x.dtype))
-    return recoded_values(least.reshape(job.out.shape), x, job.out)
+    return _extreme_values(job, x, largest=False)
 
 
 @_extreme(largest=True)
-def reduce_max(x: Tensor, *, axes: Axes = None, keepdims: KeepDims = True, job: Job) -> Array:
+def reduce_max(
+    x: Tensor,
+    *,
+    axes: Axes = None,
+    keepdims: KeepDims = True,
+    noop_with_empty_axes: Noop = False,
+    job: Job,
+) -> Array:
     """The largest element over axes. NaN propagates; of nothing, it is the type's lowest."""
-    most = extreme(np.max, x.values(), job.params.axes, lowest(x.dtype))
-    return recoded_values(most.reshape(job.out.shape), x, job.out)
+    return _extreme_values(job, x, largest=True)
 
 
 def _search_rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:

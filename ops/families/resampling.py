@@ -26,6 +26,13 @@ Transformation = Literal[
 Nearest = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
+def _whole(length: float) -> int:
+    """Rounded down, unless only a scale's rounding to float32 keeps it from being whole."""
+    return (
+        round(length) if math.isclose(length, round(length), rel_tol=2**-23) else math.floor(length)
+    )
+
+
 def _rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
     if (params.sizes is None) == (params.scales is None):
         raise TensoropError("give either sizes or scales")
@@ -38,7 +45,7 @@ def _rule(params: Params, out_quant: Quant | None, x: Spec) -> Spec:
     for axis, value in zip(params.axes, given, strict=True):
         if not shape[axis]:
             raise TensoropError(f"axis {axis} of shape {list(x.shape)} has nothing to resize")
-        shape[axis] = value if params.sizes else math.floor(shape[axis] * value)
+        shape[axis] = value if params.sizes else _whole(shape[axis] * value)
     if params.mode == "nearest":
         return Spec(x.dtype, tuple(shape), per_tensor(x.quant))
     if x.dtype not in REALS:

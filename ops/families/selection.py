@@ -45,8 +45,12 @@ def _ranges(params: Params, shape: Shape) -> dict[int, range]:
     steps = (1,) * count if params.steps is None else params.steps
     if {len(params.ends), len(axes), len(steps)} != {count} or 0 in steps:
         raise TensoropError("starts, ends, axes and steps must be equally long, and no step 0")
-    params.update(axes=axes, steps=steps)
-    cuts = zip(axes, params.starts, params.ends, steps, strict=True)
+    # Unlike Python, ONNX moves a start that lies before the axis onto it, even going backward.
+    starts = tuple(
+        max(start, -shape[axis]) for axis, start in zip(axes, params.starts, strict=True)
+    )
+    params.update(starts=starts, axes=axes, steps=steps)
+    cuts = zip(axes, starts, params.ends, steps, strict=True)
     return {axis: range(shape[axis])[start:end:step] for axis, start, end, step in cuts}
 
 
@@ -70,7 +74,7 @@ def slice_(
     axes: Axes = None,
     steps: Annotated[Integers | None, "The step on each axis (default 1)."] = None,
 ) -> Array:
-    """x[start:end:step] along each of the axes, as in Python."""
+    """x[start:end:step] along each of the axes. Indices beyond an axis stop at its edge."""
     assert axes is not None and steps is not None
     cuts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
     return x.data[(*(cuts.get(axis, slice(None)) for axis in range(x.data.ndim)), ...)]

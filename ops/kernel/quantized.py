@@ -40,6 +40,19 @@ def recoded(value: Expr, x: View, out: View) -> Expr:
     return stored(real(value, x), out)
 
 
+def summand(element: Expr, view: View, count: int) -> Expr:
+    """An element as one of `count` terms. Codes less their zero point add up exactly."""
+    if view.quant is None:
+        return widen(element)
+    wide = INT32 if count << view.dtype.bits < 2**31 else INT64
+    return element.to(wide) - scalar(view.quant.zero_point[0], wide)
+
+
+def real_sum(total: Expr, view: View) -> Expr:
+    """A sum of `summand`s as a real value."""
+    return total.to(FLOAT32) * scalar(view.quant.scale[0], FLOAT32) if view.quant else total
+
+
 def stored(value: Expr, out: View, rounding: Rounding = "half_away") -> Expr:
     """A computed value as an element of `out`; `rounding` applies if that is quantized."""
     if out.quant is None:
