@@ -16,7 +16,9 @@ _OF_ONE = within(
     8, lambda y, x: np.maximum(np.abs(y), 1), "max(|result|, 1), as libraries approximate it"
 )
 _OF_INPUT = within(
-    16, lambda y, x: np.abs(x), "|x|, which multiplies a factor that is good to within 1"
+    16,
+    lambda y, x: np.maximum(np.abs(y), np.minimum(np.abs(x), 16)),
+    "max(|result|, min(|x|, 16)), since x multiplies an approximated gate",
 )
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 
@@ -101,7 +103,7 @@ def tanh(x: Array, *, rounding: CodeRounding = None) -> Array:
 
 def _gelu(params: Params, x: Expr) -> Expr:
     if params.approximate == "tanh":
-        return x * 0.5 * (apply("tanh", x * (x * x * (0.044715 * _TANH_SLOPE) + _TANH_SLOPE)) + 1)
+        return x * _sigmoid(x * (x * x * (2 * 0.044715 * _TANH_SLOPE) + 2 * _TANH_SLOPE))
     return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
 
 
