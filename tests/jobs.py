@@ -14,7 +14,7 @@ from tensorop.tensors.dtypes import BOOL, INT8, INT32, INT64, UINT8, DType, unsi
 from tensorop.tensors.quant import Quant, parse_quant
 from tensorop.tensors.rounding import encode
 
-SIZES = st.sampled_from([1, 2, 3, 5, 8, 17, 33, 70, 0])  # around every vector width
+SIZES = [1, 2, 3, 5, 8, 17, 33, 70, 131]  # around every vector width
 PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
 SCALES = st.sampled_from([2 / 255, 5 / 255, 0.5, 0.031, 0.25, 0.1])
 
@@ -85,18 +85,21 @@ class Draft:
         self.inputs.append(Tensor(values(self.rng, dtype, tuple(shape), wild), dtype, quant))
         return self.inputs[-1]
 
+    # Left to hypothesis, which favours simple values, half of all tensors would have one element.
+    def size(self, empty=True):
+        return 0 if empty and self.rng.random() < 0.04 else int(self.rng.choice(SIZES))
+
     def shape(self, least=0, most=4, empty=True):
-        sizes = SIZES if empty else SIZES.filter(bool)
-        shapes = st.lists(sizes, min_size=least, max_size=most)
-        return tuple(self.draw(shapes.filter(lambda shape: math.prod(shape) < 40_000)))
+        rank = self.rng.integers(least, most + 1, 2).max()
+        while math.prod(shape := tuple(self.size(empty) for _ in range(rank))) > 20_000:
+            pass
+        return shape
 
     def axis(self, shape):
-        return self.draw(st.integers(-len(shape), len(shape) - 1))
+        return int(self.rng.integers(-len(shape), len(shape)))
 
     def axes(self, shape):
-        return self.draw(st.permutations(range(len(shape))))[
-            : self.draw(st.integers(0, len(shape)))
-        ]
+        return [int(axis) for axis in self.rng.permutation(len(shape)) if self.rng.random() < 0.5]
 
     def set(self, **strategies):
         self.params.update({name: self.draw(strategy) for name, strategy in strategies.items()})
@@ -194,7 +197,7 @@ def convolution(job, op):
 
 
 def matrix_product(job, op):
-    rows, columns, depth = job.draw(SIZES), job.draw(SIZES), job.draw(SIZES | st.just(801))
+    rows, columns, depth = job.size(), job.size(), job.size() * job.draw(st.sampled_from([1, 7]))
     left, right = (shape[-2:] for shape in broadcasting_shapes(job, 2))
     left, right = ([min(size, 3) for size in shape] for shape in (left, right))
     left = job.draw(st.sampled_from([[*left, rows, depth], [depth]]))
@@ -210,7 +213,7 @@ def pooling(job, op):
     job.set(kernel=PAIRS, ceil_mode=st.booleans(), layout=st.sampled_from(["nchw", "nhwc"]))
     if op.name == "avg_pool2d":
         job.set(count_include_pad=st.booleans())
-    shape = image(job, job.draw(SIZES), job.params["layout"])
+    shape = image(job, job.size(), job.params["layout"])
     job.add(shape, quant=job.own_quant(), wild=op.name == "max_pool2d")
     job.out_quant = job.own_quant()
 
@@ -265,7 +268,7 @@ def movement(job, op):
         job.params.update(shape=shape[::-1], allowzero=True)
     elif name == "concat":
         axis = job.params["axis"] = job.axis(shape) % len(shape)
-        for size in job.draw(st.lists(SIZES, max_size=3)):
+        for size in job.shape(most=2):
             job.add([*shape[:axis], size, *shape[axis + 1 :]], quant=quant, wild=True)
     elif name == "slice":
         steps = [step or 1 for step in each(-3, 3)]
@@ -316,7 +319,12 @@ _BY_NAME = {"rescale": rescale, "where": where}
 def jobs(draw, name, kind, **params):
     """A bound job and its inputs. `params` holds those that choose among kernels."""
     op = OPERATORS[name]
-    job = Draft(draw, kind, np.random.default_rng(draw(st.integers(0, 2**32))), params=dict(params))
+    job = Draft(
+        draw,
+        kind,
+        np.random.default_rng(draw(st.randoms(use_true_random=True)).getrandbits(32)),
+        params=dict(params),
+    )
     (_BY_NAME.get(name) or _BY_FAMILY[op.declared.__module__.rpartition(".")[2]])(job, op)
     try:
         bound = op.bind([x.spec for x in job.inputs], job.params, job.out_quant)
