@@ -9,9 +9,10 @@ from ...tensors.dtypes import Array
 from .. import usable_cpus
 from . import host
 from .convolutions import plan_convolve
+from .passes import mapping
 from .program import Program
 from .reductions import plan_pool, plan_reduce
-from .sweeps import mapping, plan_map
+from .sweeps import plan_map
 
 
 class NumbaBackend:

@@ -2,27 +2,21 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import numpy as np
-
-from ...ops.kernel.expr import Expr, literal, load, remap, trace, variable
+from ...ops.kernel.expr import Expr, literal, load, remap
 from ...ops.kernel.launches import Convolve, Factor, Fold, Reduce, Window, copy
 from ...ops.kernel.numerics import multiply_add
-from ...ops.kernel.views import View, merge_axes, scratch
-from ...tensors.dtypes import FLOAT32, INT16, INT32, Array, DType
+from ...ops.kernel.views import View
+from ...tensors.dtypes import FLOAT32, INT16, INT32, DType
 from ...tensors.tensor import Shape
 from ..staging import factor_value, scratch_like
-from .host import BLOCK_BYTES, BLOCK_ROWS
-from .loader import kernel
+from .passes import Pass, mapping, windowed
+from .products import Factors, plan_product
 from .program import Program
-from .records import LOCAL, NO_TAP, Finishing, Phase, Product, Side
 from .reductions import fits_cache, memory_order, plan_reduce, plan_windows, staged_image
-from .sweeps import Pass, is_streamed, lanes_of, mapping, plan_alone, plan_fused, windowed
+from .sweeps import plan_alone, plan_fused
 
-_DEPTH_BLOCK = 384  # taps between visits to the sums
-_PANEL_BYTES = 192 << 10  # the packed columns of a task, which stay in the second-level cache
-_SUM_BYTES = 256 << 10
 _POINT = Window((1, 1))
 _PIXELS, _CHANNELS = (-4, -2, -1), (-3,)  # the output's axes on each side of the product
 
@@ -38,7 +32,7 @@ def plan_convolve(program: Program, launch: Convolve) -> None:
     elif pointwise and contiguous and min(filters, pixels) <= 2 and not launch.step:
         _plan_dot_products(program, launch)
     else:
-        _plan_product(program, launch)
+        _plan_packed(program, launch)
 
 
 def _step(launch: Convolve, dtype: DType) -> Callable[[Expr, Expr, Expr], Expr]:
@@ -125,7 +119,7 @@ def _staged(
     return staged.broadcast((*factor.view.shape[:-2], *staged.shape[-2:]))
 
 
-def _plan_product(program: Program, launch: Convolve) -> None:
+def _plan_packed(program: Program, launch: Convolve) -> None:
     out, dtype = launch.out, launch.accumulator
     pairs = dtype.is_integer and not launch.step
     # Vectors run along whichever side is contiguous in the output, if that is long enough.
@@ -138,132 +132,12 @@ def _plan_product(program: Program, launch: Convolve) -> None:
     image = _staged(program, launch.x, out, launch.window, element, image_taps)
     weights = _staged(program, launch.weights, launch.weights.view, _POINT, element, weight_taps)
 
-    # Both sides as [*G, three axes of rows or columns, three axes of taps].
     groups = range(out.rank - 4)
     image = launch.window.taps(image, out.shape).transpose(*groups, -6, -4, -3, -5, -2, -1)
     sides = [
-        (image.transpose(*groups, -6, -5, -4, *taps), _PIXELS),
-        (weights.transpose(*groups, -4, *taps).expand(-5).expand(-5), _CHANNELS),
+        Factors(image.transpose(*groups, -6, -5, -4, *taps), _PIXELS),
+        Factors(weights.transpose(*groups, -4, *taps).expand(-5).expand(-5), _CHANNELS),
     ]
-    (rows, row_axes), (columns, column_axes) = sides if channels_last else sides[::-1]
-    row_taps, column_taps = _tap_tables(rows, columns, pairs)
-
-    sums = scratch(dtype, ())  # stands for the strip that the kernel passes as operand 1
-    views = [out, sums]
-    finish = trace(launch.finish(load(sums)), views)
-    views = [view.broadcast(out.shape) for view in views]
-    scalars: list[View] = []
-    step = (
-        ()
-        if pairs
-        else trace(
-            _step(launch, dtype)(*(variable(n, dtype) for n in ("total", "a", "b"))), scalars
-        )
-    )
-
-    depth, group_count = len(row_taps), math.prod(out.shape[:-4])
-    height, breadth = (math.prod(side.shape[-6:-3]) for side in (rows, columns))
-    depth_block, row_block, column_block = _blocks(
-        program, dtype, group_count, height, breadth, depth
-    )
-    row_side, row_strides = _side(program, rows, row_taps, row_block, views, row_axes)
-    column_side, column_strides = _side(
-        program, columns, column_taps, column_block, views, column_axes
-    )
-    operands = [
-        Finishing(*_groups(program, view, len(groups)), *along_rows, *along_columns)
-        for view, along_rows, along_columns in zip(views, row_strides, column_strides, strict=True)
-    ]
-    pitch = column_block * dtype.size + BLOCK_BYTES
-    plan = Product(
-        rows=program.table(row_side),
-        columns=program.table(column_side),
-        depth=depth,
-        depth_block=depth_block,
-        scalars=program.table([program.place(view)[1] for view in scalars]),
-        finish=kernel("mapping", lanes_of(finish), finish),
-        streaming=is_streamed(out) and min(column_side.run, column_block) >= 1024,
-        operand_count=len(operands),
-        operands=program.table(operands),
-        row_offsets=program.reserve(LOCAL, 8 * (row_block + BLOCK_ROWS)),
-        column_offsets=program.reserve(LOCAL, 8 * column_block),
-        runs=program.reserve(LOCAL, 24 * column_block),
-        panels=program.reserve(LOCAL, (depth_block + 1) * column_block * dtype.size),
-        sums=program.reserve(LOCAL, pitch * (row_block if depth > depth_block else BLOCK_ROWS)),
-    )
-    tasks = group_count * -(-height // row_block) * -(-breadth // column_block)
-    phase = Phase(kernel("product", dtype, step), program.table(plan), tasks)
-    program.add(phase, group_count * (height + 8) * breadth * (depth + 8) / 16)
-
-
-def _offsets(view: View) -> Array:
-    """The byte offset of each element from the first, in C order."""
-    offsets = np.zeros(1, np.int64)
-    for size, stride in zip(view.shape, view.strides, strict=True):
-        offsets = np.add.outer(offsets, np.arange(size) * (stride * view.dtype.size)).ravel()
-    return offsets
-
-
-def _groups(program: Program, view: View, rank: int) -> tuple[int, int]:
-    buffer, offset = program.place(view)
-    return buffer, program.table(offset + _offsets(view.transpose(*range(rank))))
-
-
-def _tap_tables(rows: View, columns: View, pairs: bool) -> tuple[Array, Array]:
-    """Each side's tap offsets. Pairs are taps that are neighbours in the rows' memory; where a
-    run of those is odd, its last pairs with a zero in the columns."""
-    row_taps, column_taps = (side.transpose(-3, -2, -1) for side in (rows, columns))
-    if not pairs or not row_taps.size:
-        return _offsets(row_taps), _offsets(column_taps)
-    merged = merge_axes([row_taps])[0]
-    run = merged.shape[-1] if merged.strides[-1:] == (1,) else 1
-    both = np.pad(
-        _offsets(column_taps).reshape(-1, run), ((0, 0), (0, run % 2)), constant_values=NO_TAP
-    )
-    return _offsets(row_taps).reshape(-1, run)[:, ::2].ravel(), both.ravel()
-
-
-def _side(
-    program: Program,
-    side: View,
-    taps: Array,
-    block: int,
-    views: Sequence[View],
-    axes: Sequence[int],
-) -> tuple[Side, list[list[int]]]:
-    """The record for rows or columns, and the finishing views' strides along its three axes."""
-    own = side.transpose(*range(-3 - len(axes), -3))
-    parts = merge_axes([own, *(view.transpose(*axes) for view in views)])
-    run = math.prod(merge_axes(parts[1:])[0].shape[-1:])
-    _, middle, inner = (1, 1, 1, *parts[0].shape)[-3:]
-    strides = [[s * part.dtype.size for s in (0, 0, 0, *part.strides)[-3:]] for part in parts]
-    buffer, groups = _groups(program, side, side.rank - 6)
-    outer_stride, middle_stride, inner_stride = strides[0]
-    safe_offset = program.end_of(side) - int(taps.max(initial=0)) - 2 * BLOCK_BYTES
-    layout = middle, inner, outer_stride, middle_stride, inner_stride, safe_offset, run
-    return Side(buffer, groups, program.table(taps), own.size, block, *layout), strides[1:]
-
-
-def _blocks(
-    program: Program, dtype: DType, groups: int, height: int, breadth: int, depth: int
-) -> tuple[int, int, int]:
-    """Taps, rows and columns to take at a time. Each sum runs in tap order whatever these are."""
-    width = BLOCK_BYTES // dtype.size
-
-    def even(size: int, limit: int, unit: int, least: int = 1) -> int:
-        pieces = max(least, -(-size // max(limit, unit)))
-        return -(-max(size, 1) // (pieces * unit)) * unit
-
-    depth_block = even(depth, _DEPTH_BLOCK, 1)
-    wanted = -(-4 * program.threads // groups) if program.threads > 1 else 1
-    widest = min(1024, _PANEL_BYTES // (depth_block * dtype.size))
-    column_block = even(breadth, widest, width, min(wanted, breadth // (4 * width) or 1))
-    column_tasks = -(-breadth // column_block)
-    tallest = _SUM_BYTES // (column_block * dtype.size) if depth > depth_block else 1024
-    # Each block of rows packs the columns anew, so rows are split only to keep every thread busy.
-    others = groups * column_tasks
-    row_tasks = (
-        program.threads // math.gcd(program.threads, others) if others < 4 * program.threads else 1
-    )
-    row_tasks = min(row_tasks, height // 32 or 1)
-    return depth_block, even(height, tallest, BLOCK_ROWS, row_tasks), column_block
+    rows, columns = sides if channels_last else sides[::-1]
+    step = None if pairs else _step(launch, dtype)
+    plan_product(program, out, rows, columns, dtype, step, launch.finish)

@@ -9,8 +9,9 @@ from ...ops.kernel.views import Buffer, View
 from ...tensors.dtypes import DType
 from ...tensors.tensor import Shape
 from ..staging import padding, scratch_like, split_reduction
+from .passes import Pass, accumulating, mapping, windowed
 from .program import Program
-from .sweeps import TASK_ELEMENTS, Pass, accumulating, mapping, plan_alone, plan_fused, windowed
+from .sweeps import TASK_ELEMENTS, plan_alone, plan_fused
 
 _VERTICAL_ITEMS = 1024  # columns that a task takes when it reduces down them
 _COSTLY = ("div", "sqrt", "exp", "log1p")
@@ -139,10 +140,11 @@ def plan_windows(
 
 
 def memory_order(view: View) -> list[int]:
-    """The axes, outermost first; unit axes do not count as being out of order."""
-    spread = [axis for axis, size in enumerate(view.shape) if size > 1]
-    by_stride = iter(sorted(spread, key=lambda axis: -abs(view.strides[axis])))
-    return [next(by_stride) if axis in spread else axis for axis in range(view.rank)]
+    """The axes, outermost first: by stride, unless they only arrange whole images."""
+    axes = list(range(view.rank))
+    order = sorted(axes, key=lambda axis: (view.shape[axis] > 1, -abs(view.strides[axis])))
+    image = [axis for axis in axes[-2:] if view.shape[axis] > 1]
+    return axes if image and order[-len(image) :] == image else order
 
 
 def fits_cache(view: View, shared: int) -> bool:

@@ -1,15 +1,14 @@
 """Plans loops over views: which axes become tasks, which a tile, and which runs along vectors."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
 
-from ...ops.kernel.expr import Expr, Formula, literal, load, trace, variable
-from ...ops.kernel.launches import Fold, Map, copy
+from ...ops.kernel.launches import copy
 from ...ops.kernel.views import Buffer, View, merge_axes
 from ...tensors.tensor import Shape
-from .host import AHEAD_BYTES, LINE_BYTES, lanes_for
+from .host import AHEAD_BYTES, LINE_BYTES
 from .loader import kernel
+from .passes import Pass, mapping
 from .program import Program
 from .records import MAX_OPERANDS, Operand, Phase, Sweep, Tile
 
@@ -17,71 +16,7 @@ TASK_ELEMENTS = 1 << 16
 FUSED_ELEMENTS = 1 << 13  # a task of several passes should stay in the first-level cache
 STREAMING_BYTES = 28 << 20  # an output this large would leave the cache before it is read
 _LONG_ROW_BYTES = 4096
-_CROSSWISE = 64
-
-
-class Pass(NamedTuple):
-    """A loop over views of one shape, the output first.
-
-    The last `taps` axes, none or two, are folded inside the kernel. If the output repeats along
-    other axes, the pass accumulates into it, with `across` as the kernel for such an axis.
-    """
-
-    views: list[View]
-    kernel: tuple[Any, ...]
-    across: tuple[Any, ...] = ()
-    taps: int = 0
-
-    def changed(self, change: Callable[[View], View]) -> "Pass":
-        return self._replace(views=[change(view) for view in self.views])
-
-
-def lanes_of(*formulas: Formula) -> int:
-    """64-bit steps between narrower loads and stores do not shorten the vectors."""
-    steps = [step for formula in formulas for step in formula]
-    ends = [formulas[0][-1], *(step for step in steps if step.op in ("load", "take", "variable"))]
-    return lanes_for(
-        max(step.dtype.size if step in ends else min(step.dtype.size, 4) for step in steps)
-    )
-
-
-def mapping(launch: Map) -> Pass:
-    views = [launch.out]
-    value = trace(literal(launch.value, launch.out.dtype), views)
-    shape = launch.out.shape
-    return Pass([view.broadcast(shape) for view in views], ("mapping", lanes_of(value), value))
-
-
-def accumulating(total: View, shape: Shape, fold: Fold, term: Expr) -> Pass:
-    """total = combine(total, term) over `shape`, against which `total` is broadcast."""
-    dtype, views = total.dtype, [total]
-    across = (
-        trace(literal(fold.neutral, dtype), []),
-        trace(term, views),
-        trace(fold.combine(variable("a", dtype), variable("b", dtype)), []),
-    )
-    along = trace(fold.combine(load(total), term), views)
-    return Pass(
-        [view.broadcast(shape) for view in views],
-        ("mapping", lanes_of(along), along),
-        ("folding", lanes_of(along), dtype, *across),
-    )
-
-
-def windowed(
-    out: View,
-    taps: Shape,
-    start: Expr,
-    step: Callable[[Expr], Expr],
-    finish: Callable[[Expr], Expr],
-) -> Pass:
-    """out = finish(total), where `step` folds over two more axes, `taps`, from `start`."""
-    total, views = variable("total", start.dtype), [out]
-    value = trace(finish(total), views)
-    views = [view.broadcast(out.shape).expand(-1).expand(-1) for view in views]
-    formulas = value, trace(start, []), trace(step(total), views)
-    views = [view.broadcast((*out.shape, *taps)) for view in views]
-    return Pass(views, ("mapping", lanes_of(*formulas), *formulas), taps=2)
+_CROSSWISE = 64  # rows that a task of a transposition takes at least
 
 
 def plan_map(program: Program, work: Pass) -> None:
@@ -150,7 +85,7 @@ def plan_fused(
         for work in reversed(passes):
             plan = _sweep(program, work := work.changed(blocked), axis + 1, plan, len(passes) > 1)
             traffic = sum(view.dtype.size for view in work.views if any(view.strides))
-            cycles += work.views[0].size * (traffic + len(work.kernel[2])) / 32
+            cycles += work.views[0].size * (traffic + len(work.formulas[0])) / 32
         batch = max(1, tasks // (16 * program.threads))
         program.add(Phase(kernel("sweeps"), plan, tasks, batch), cycles)
 
@@ -185,82 +120,79 @@ def _crosswise_axis(views: Sequence[View], axes: Sequence[int], columns: int) ->
     return next((a for view in strided for a in axes if abs(view.strides[a]) == 1), None)
 
 
-def _cycles_per_element(work: Pass, axis: int) -> float:
+def _cycles_per_element(views: Sequence[View], axis: int, lanes: int) -> float:
     """A rough cost of running vectors along this axis."""
-    out, lanes = work.views[0], work.kernel[1]
-    length = out.shape[axis]
-    per_row = 40 if out.strides[axis] == 0 else 16
-    gathers = sum(
-        _is_strided(view, axis) + (view.strides[axis] == 2) / 8 for view in work.views[1:]
-    )
-    return float(
-        (per_row + 4 * -(-length // lanes)) / length
-        + gathers
-        + 1.5 * (out.strides[axis] not in (0, 1))
-    )
+    out, *inputs = views
+    per_row = (40 if out.strides[axis] == 0 else 16) + 4 * -(-out.shape[axis] // lanes)
+    gathers = sum(_is_strided(view, axis) + (view.strides[axis] == 2) / 8 for view in inputs)
+    return per_row / out.shape[axis] + gathers + 1.5 * (out.strides[axis] not in (0, 1))
+
+
+def _tiled(views: Sequence[View], lanes: int) -> tuple[list[View], int]:
+    """A task's views as [..., rows, columns], and the columns to take down the rows at once."""
+    order = sorted(range(views[0].rank), key=lambda a: -sum(abs(view.strides[a]) for view in views))
+    views = merge_axes([view.transpose(*order) for view in views])
+    while views[0].rank < 2:
+        views = [view.expand(0) for view in views]
+    shape, axes = views[0].shape, list(range(views[0].rank))
+    candidates = [axis for axis in reversed(axes) if shape[axis] > 1] or [axes[-1]]
+    columns = min(candidates, key=lambda axis: _cycles_per_element(views, axis, lanes))
+    axes.remove(columns)
+    rows = _crosswise_axis(views, axes, columns)
+    width = shape[columns] if rows is None else lanes
+    if rows is None:  # the nearest axis, unless that makes tiles too small to repay a call
+        large = shape[axes[-1]] * shape[columns] >= 256
+        rows = axes[-1] if large else max(reversed(axes), key=shape.__getitem__)
+    axes.remove(rows)
+    return [view.transpose(*axes, rows, columns) for view in views], width
 
 
 def _sweep(program: Program, work: Pass, grid: int, following: int, fused: bool) -> int:
     """Lay out a pass whose first `grid` axes number the tasks."""
     assert len(work.views) <= MAX_OPERANDS
-    whole, end = work.views, work.views[0].rank - work.taps
-    order = sorted(range(grid, end), key=lambda a: -sum(abs(view.strides[a]) for view in whole))
-    inner = merge_axes([view.transpose(*order) for view in whole])
-    while inner[0].rank < 2:
-        inner = [view.expand(0) for view in inner]
-    shape, axes = inner[0].shape, list(range(inner[0].rank))
-    candidates = [axis for axis in reversed(axes) if shape[axis] > 1] or [axes[-1]]
-    columns = min(candidates, key=lambda a: _cycles_per_element(work._replace(views=inner), a))
-    axes.remove(columns)
-    rows = _crosswise_axis(inner, axes, columns)
-    width = shape[columns] if rows is None else work.kernel[1]
-    if rows is None:  # the nearest axis, unless that makes tiles too small to repay a call
-        large = shape[axes[-1]] * shape[columns] >= 256
-        rows = axes[-1] if large else max(reversed(axes), key=shape.__getitem__)
-    axes.remove(rows)
-
+    out, lanes = work.views[0], work.lanes
+    end = out.rank - work.taps
+    parts, width = _tiled([view.transpose(*range(grid, end)) for view in work.views], lanes)
     table: list[int] = []
-    for view, part in zip(whole, inner, strict=True):
-        buffer, offset = program.place(view)
-        own = (part.strides[rows], part.strides[columns], *view.strides[end:])
-        outer = (*view.strides[:grid], *(part.strides[axis] for axis in axes))
-        ahead = _ahead(view, part, rows, columns, width, grid if fused else 0)
-        operand = Operand(offset, *(stride * view.dtype.size for stride in own))
-        table += (buffer, *operand._replace(ahead=ahead))
-        table += (stride * view.dtype.size for stride in outer)
-    out, across = whole[0], bool(work.across) and inner[0].strides[columns] == 0
-    row_bytes, aligned = width * out.dtype.size, width * out.dtype.size % LINE_BYTES == 0
-    long_rows = (
-        row_bytes >= (256 if aligned else _LONG_ROW_BYTES) and inner[0].strides[columns] == 1
-    )
-    streaming = long_rows and is_streamed(out)
-    tile = Tile(shape[rows], shape[columns], width, *out.shape[end:])._replace(streaming=streaming)
-    outer = (*out.shape[:grid], *(shape[axis] for axis in axes))
-    template, lanes, *formulas = work.across if across else work.kernel
-    if work.taps and 2 * shape[columns] <= lanes:  # idle lanes would be paid for at every tap
+    for view, part in zip(work.views, parts, strict=True):
+        size, (buffer, offset) = view.dtype.size, program.place(view)
+        own = (stride * size for stride in (*part.strides[-2:], *view.strides[end:]))
+        # Later passes find their block in the cache, and have time to fetch the next task's.
+        next_task = fused and part.size <= TASK_ELEMENTS
+        ahead = view.strides[grid - 1] * size if next_task else _ahead(part, width)
+        table += (buffer, *Operand(offset, *own)._replace(ahead=ahead))
+        table += (stride * size for stride in (*view.strides[:grid], *part.strides[:-2]))
+
+    *repeats, rows, columns = parts[0].shape
+    step, row_bytes = parts[0].strides[-1], width * out.dtype.size
+    whole_lines = row_bytes >= (_LONG_ROW_BYTES if row_bytes % LINE_BYTES else 256)
+    streaming = step == 1 and whole_lines and is_streamed(out)
+    tile = Tile(rows, columns, width, *out.shape[end:])._replace(streaming=streaming)
+    if work.taps and 2 * columns <= lanes:  # idle lanes would be paid for at every tap
         lanes //= 2
+    folds = work.across and step == 0
     sweep = Sweep(
-        kernel(template, lanes, *formulas),
-        program.table(tile),
-        math.prod(outer[grid:]),
-        len(outer),
-        program.table(outer),
-        len(whole),
-        program.table(table),
-        following,
+        kernel=kernel("folding", lanes, *work.across)
+        if folds
+        else kernel("mapping", lanes, *work.formulas),
+        tile=program.table(tile),
+        repeats=math.prod(repeats),
+        rank=grid + len(repeats),
+        shape=program.table((*out.shape[:grid], *repeats)),
+        operand_count=len(work.views),
+        operands=program.table(table),
+        next=following,
     )
     return program.table(sweep)
 
 
-def _ahead(view: View, part: View, rows: int, columns: int, width: int, grid: int) -> int:
+def _ahead(tile: View, width: int) -> int:
     """How far past a load lies the memory that the loop will want a little later."""
-    size = view.dtype.size
-    if grid and part.size <= TASK_ELEMENTS:  # later passes have time to fetch the next task's block
-        return view.strides[grid - 1] * size
-    if width < part.shape[columns]:  # a transposition comes back for the next strip of columns
-        return width * part.strides[columns] * size
-    if part.shape[rows] > 1 and width * size <= _LONG_ROW_BYTES:
-        return part.strides[rows] * size * -(-AHEAD_BYTES // (width * size))
+    row, column = (stride * tile.dtype.size for stride in tile.strides[-2:])
+    if width < tile.shape[-1]:  # a transposition comes back for the next strip of columns
+        return width * column
+    if tile.shape[-2] > 1 and (row_bytes := width * tile.dtype.size) <= _LONG_ROW_BYTES:
+        return row * -(-AHEAD_BYTES // row_bytes)
     return AHEAD_BYTES
 
 

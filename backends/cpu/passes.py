@@ -1,0 +1,75 @@
+"""A pass: one formula, traced for a tile kernel, and the views that it loops over."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...ops.kernel.expr import Expr, Formula, literal, load, trace, variable
+from ...ops.kernel.launches import Fold, Map
+from ...ops.kernel.views import View
+from ...tensors.tensor import Shape
+from .host import lanes_for
+
+
+class Pass(NamedTuple):
+    """A loop over views of one shape, the output first.
+
+    `formulas` are the arguments of the `mapping` kernel, which folds the last `taps` axes (none or
+    two) itself. Along axes where the output repeats, the pass accumulates into it; `across` holds
+    the arguments of the `folding` kernel, for when vectors run along such an axis.
+    """
+
+    views: list[View]
+    formulas: tuple[Formula, ...]
+    across: tuple[Any, ...] = ()
+    taps: int = 0
+
+    @property
+    def lanes(self) -> int:
+        return lanes_of(*self.formulas)
+
+    def changed(self, change: Callable[[View], View]) -> "Pass":
+        return self._replace(views=[change(view) for view in self.views])
+
+
+def lanes_of(*formulas: Formula) -> int:
+    """64-bit steps between narrower loads and stores do not shorten the vectors."""
+    steps = [step for formula in formulas for step in formula]
+    ends = [formulas[0][-1], *(step for step in steps if step.op in ("load", "take", "variable"))]
+    return lanes_for(
+        max(step.dtype.size if step in ends else min(step.dtype.size, 4) for step in steps)
+    )
+
+
+def mapping(launch: Map) -> Pass:
+    views = [launch.out]
+    value = trace(literal(launch.value, launch.out.dtype), views)
+    shape = launch.out.shape
+    return Pass([view.broadcast(shape) for view in views], (value,))
+
+
+def accumulating(total: View, shape: Shape, fold: Fold, term: Expr) -> Pass:
+    """total = combine(total, term) over `shape`, against which `total` is broadcast."""
+    dtype, views = total.dtype, [total]
+    across = (
+        trace(literal(fold.neutral, dtype), []),
+        trace(term, views),
+        trace(fold.combine(variable("a", dtype), variable("b", dtype)), []),
+    )
+    along = trace(fold.combine(load(total), term), views)
+    return Pass([view.broadcast(shape) for view in views], (along,), (dtype, *across))
+
+
+def windowed(
+    out: View,
+    taps: Shape,
+    start: Expr,
+    step: Callable[[Expr], Expr],
+    finish: Callable[[Expr], Expr],
+) -> Pass:
+    """out = finish(total), where `step` folds over two more axes, `taps`, from `start`."""
+    total, views = variable("total", start.dtype), [out]
+    value = trace(finish(total), views)
+    views = [view.broadcast(out.shape).expand(-1).expand(-1) for view in views]
+    formulas = value, trace(start, []), trace(step(total), views)
+    views = [view.broadcast((*out.shape, *taps)) for view in views]
+    return Pass(views, formulas, taps=2)
