@@ -107,11 +107,34 @@ def test_fortran_order_under_a_c_shape_is_recognised():
         (lambda x: 2 * x - 3, "actual = 2 * expected - 3"),
         (lambda x: np.where(np.arange(9) < 7, x, 0), "last 2 of the 9 indices along axis 3 hold 0"),
         (lambda x: x.astype("f2").astype("f4"), "rounded to float16"),
+        (lambda x: x.reshape(-1, 4)[:, ::-1].reshape(x.shape), "each run of 4"),
+        (lambda x: x + (np.arange(720) % 7 == 2).reshape(x.shape), "2 to 716 in steps of 7"),
+        (lambda x: x * (np.arange(720) < 717).reshape(x.shape), "index 717 to the end hold 0"),
+        (
+            lambda x: np.pad(x[..., :6, :6], [(0, 0), (0, 0), (0, 2), (0, 3)]),
+            "360 elements outside [:, :, 0:6, 0:6] hold 0",
+        ),
     ],
 )
 def test_findings_give_their_evidence(change, words):
     expected = np.random.default_rng(0).normal(size=(2, 5, 8, 9)).astype(np.float32)
     assert words in findings(compare(change(expected), expected))[0].text
+
+
+def test_inner_channels_are_no_border():
+    rng = np.random.default_rng(0)
+    expected = rng.normal(size=(2, 10, 14, 15))
+    actual = expected.copy()
+    actual[:, [2, 3, 7]] += rng.normal(size=(2, 3, 14, 15))
+    assert first_kind(compare(actual, expected)) != "border"
+
+
+def test_one_gross_error_is_not_called_small():
+    expected = np.random.default_rng(0).normal(size=20000)
+    actual = expected.copy()
+    actual[5] += 1
+    assert "errors are small" not in str(compare(actual, expected))
+    assert "errors are small" in str(compare(actual, actual.astype("f4"), atol=0))
 
 
 def test_a_gain_shows_through_rounding_noise():

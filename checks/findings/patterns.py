@@ -186,9 +186,14 @@ def _rounding(evidence: Evidence) -> Finding | None:
 
 def noise_remarks(report: TensorReport) -> list[str]:
     """Hints for small float errors. Their size alone proves no cause, so they are no findings."""
-    assert report.actual and report.expected and report.tally
+    assert report.actual and report.expected and report.tally and report.statistics
     error = report.relative_l2 or 0
     if not (report.actual.dtype.is_float and 0 < error < 0.02) or report.tally.misplaced:
+        return []
+    # A few gross errors leave the relative error of a large tensor small too.
+    worst = report.statistics.worst["absolute"]
+    typical = math.sqrt(report.statistics.norms.expected / report.elements)
+    if worst.error > max(abs(worst.expected), typical) / 8:
         return []
     sizes = {"float32": 2**-24, "float16 or TF32": 2**-11, "bfloat16": 2**-8}
     like = [name for name, roundoff in sizes.items() if roundoff / 4 < error < roundoff * 2]

@@ -42,7 +42,7 @@ def rearranged(evidence: Evidence) -> Finding | None:
     if positions.size < 2 or not evidence.is_varied:
         return None
     trial = positions[scattered(positions.size, 32)]
-    for move in (*_permutations(pair.shape), *_shifts(pair.shape)):
+    for move in (*_permutations(pair.shape), *_lanes(pair.size), *_shifts(pair.shape)):
         # A shift must account for mismatches, and not merely push them over the edge.
         is_trivial = move.kind == "shift" and (move.source(trial) >= 0).sum() < max(
             3, trial.size / 4
@@ -129,6 +129,14 @@ def _permutations(shape: Shape, actual_shape: Shape | None = None) -> Iterator[M
 
 
 _LAYOUTS: dict[Shape, str] = {(0, 2, 3, 1): " (NHWC for NCHW)", (0, 3, 1, 2): " (NCHW for NHWC)"}
+
+
+def _lanes(size: int) -> Iterator[Move]:
+    """Words or vectors that were packed from the wrong end."""
+    for lanes in (2, 4, 8, 16, 32, 64):
+        if size % lanes == 0:
+            text = f"Reversing each run of {lanes} expected elements (the other lane order)"
+            yield Move("permutation", text, partial(np.bitwise_xor, lanes - 1))
 
 
 def _shifts(shape: Shape) -> Iterator[Move]:

@@ -11,7 +11,6 @@ from ...tensors.dtypes import Array
 from ...tensors.tensor import Shape
 from ..reports import Finding
 from ..text import element_text
-from ..wording import count
 from .evidence import Evidence, scattered
 
 _LONGEST_TAIL = 4096
@@ -51,9 +50,9 @@ def unwritten(evidence: Evidence, found: list[Region]) -> Finding | None:
     first, last = int(evidence.positions[0]), int(evidence.positions[-1])
     ranges = [_progression(coordinate) for coordinate in evidence.coordinates]
     everything = Region("", "", pair.size, lambda: scattered(pair.size))
-    run = _run("", f"from flat index {first:,} to {last:,}", first, last + 1)
+    run = _run("", f"from flat index {first:,} to {last:,}", range(first, last + 1))
     box = _box("", f"in {_subscript(ranges, pair.shape)}", ranges, pair.shape)
-    for region in (everything, *found, box, run):
+    for region in (everything, *found, box, run, *_leftovers(evidence)):
         is_telling = region is everything or evidence.is_unlikely(region.size, pair.size)
         if (is_telling or region in found) and evidence.tally.mismatches * 5 >= region.size:
             members = region.members()
@@ -65,6 +64,28 @@ def unwritten(evidence: Evidence, found: list[Region]) -> Finding | None:
     return None
 
 
+def _leftovers(evidence: Evidence) -> Iterator[Region]:
+    """The last rows and the last columns, which a grid of whole tiles leaves out."""
+    shape = evidence.pair.shape
+    for plane in pairwise(range(len(shape))):
+        rows, columns = (evidence.coordinates[axis] for axis in plane)
+        if (rows == 0).any() and (columns == 0).any():
+            done = int(rows[columns == 0].min()), int(columns[rows == 0].min())
+            if ((rows >= done[0]) | (columns >= done[1])).all():
+                covered = dict(zip(plane, done, strict=True))
+                yield _outside([covered.get(a, n) for a, n in enumerate(shape)], shape)
+
+
+def _outside(corner: list[int], shape: Shape) -> Region:
+    def members() -> Array:
+        indices = scattered(math.prod(shape))
+        beyond = np.transpose(np.unravel_index(indices, shape)) >= corner
+        return np.asarray(indices[beyond.any(axis=1)])
+
+    where = f"outside {_subscript(list(map(range, corner)), shape)}"
+    return Region("tail", where, math.prod(shape) - math.prod(corner), members)
+
+
 def _all_equal(values: Array, value: float) -> bool:
     return bool((np.isnan(values) if np.isnan(value) else values == value).all())
 
@@ -74,9 +95,13 @@ def _borders(evidence: Evidence) -> Iterator[Region]:
     axes = [axis for axis, size in enumerate(shape) if size > 2]
     for plane in [*pairwise(axes), *((a,) for a in axes if shape[a] > 4)]:
         depths = _depths(evidence.coordinates, plane, shape)
-        width = int(depths.min(axis=0).max()) + 1
+        if (width := int(depths.min(axis=0).max()) + 1) > _WIDEST_BORDER:
+            continue
         on_one_side = (depths < width).all(axis=1).any()
-        if width <= _WIDEST_BORDER and not on_one_side:
+        # A few inner slices lie within some wide frame too, but leave depths of their axis clean.
+        along_axes = np.minimum(depths[::2], depths[1::2])
+        is_filled = all(np.unique(d[d < width]).size == width for d in along_axes)
+        if is_filled and not on_one_side:
             frame = _frame(plane, width, shape)
             if evidence.is_unlikely(frame.size, 2 * len(axes)):
                 yield frame
@@ -109,7 +134,7 @@ def _tails(evidence: Evidence) -> Iterator[Region]:
     first = int(evidence.positions[0])
     is_dense = size - first < min(2 * evidence.tally.mismatches, size // 2)
     if is_dense and size - first <= _LONGEST_TAIL and evidence.is_unlikely(size - first):
-        yield _run("tail", f"in the last {count(size - first, 'element')}", first, size)
+        yield _run("tail", f"from flat index {first:,} to the end", range(first, size))
 
 
 def _tail_along(evidence: Evidence, axis: int) -> range | None:
@@ -135,6 +160,10 @@ def _slices(evidence: Evidence) -> Iterator[Region]:
     if phrases:
         where = f"at {' and '.join(phrases)}: {_subscript(ranges, shape)}"
         yield _box("slice", where, ranges, shape)
+    step = _progression(evidence.positions).step
+    every = range(int(evidence.positions[0]) % step, evidence.pair.size, step)
+    if step > 1 and evidence.is_unlikely(len(every), step**2):
+        yield _run("slice", f"at flat {_indices(every)}", every)
 
 
 def _progression(coordinate: Array) -> range:
@@ -161,8 +190,8 @@ def _subscript(ranges: list[range], shape: Shape) -> str:
     return f"[{', '.join(map(text, ranges, shape))}]"
 
 
-def _run(kind: str, where: str, start: int, stop: int) -> Region:
-    return Region(kind, where, stop - start, lambda: start + scattered(stop - start))
+def _run(kind: str, where: str, flat: range) -> Region:
+    return Region(kind, where, len(flat), lambda: flat.start + flat.step * scattered(len(flat)))
 
 
 def _box(kind: str, where: str, ranges: list[range], shape: Shape) -> Region:
