@@ -149,6 +149,11 @@ def padding(job: Job) -> Iterator[Mistake]:
             setup=partial(_with_zero_point, 0, 0),
             terms=lambda t: replace(t, bias=t.bias - zero_point * t.weights.sum(axis=2)),
         )
+        yield Mistake(
+            "zero_point",
+            "padding with the zero point of x but never subtracting it",
+            terms=lambda t: replace(t, bias=t.bias + zero_point * t.weights.sum(axis=2)),
+        )
     top, left, bottom, right = pad
     sides = {
         (0, 0, top + bottom, left + right): "padding only the bottom and right",
@@ -266,12 +271,15 @@ def narrowed(narrowing: Narrowing, job: Job, inputs: Inputs) -> Setup:
 
 
 def narrow_accumulator(job: Job) -> Iterator[Mistake]:
-    def accumulate(dtype: DType, fused: bool, bias_first: bool, terms: Terms, out: Spec) -> Array:
-        sums = np.empty(terms.shape)
+    def accumulate(
+        dtype: DType, run: int, fused: bool, bias_first: bool, terms: Terms, out: Spec
+    ) -> Array:
+        sums, order = np.empty(terms.shape), _tap_order(terms, job.params.get("layout") == "nhwc")
         for box, weights, x, bias in terms.blocks():
             total = _cut(bias * np.full(x.shape[2], bias_first), dtype)
-            for k in _tap_order(terms, job.params.get("layout") == "nhwc"):
-                term = weights[:, :, k, None] * x[:, None, k]
+            for start in range(0, order.size, run):
+                taps = order[start : start + run]
+                term = np.einsum("gok,gkp->gop", weights[:, :, taps], x[:, taps])
                 term = term if fused else _cut(term.astype(np.float32), dtype)
                 total = _cut(total + term, dtype)
             sums[box] = (total + bias * (not bias_first)).reshape(sums[box].shape)
@@ -280,10 +288,15 @@ def narrow_accumulator(job: Job) -> Iterator[Mistake]:
     out = job.out.dtype
     types = [t for t in (FLOAT16, BFLOAT16) if t is out or out in (FLOAT32, FLOAT64)]
     orders = (False, True) if len(job.inputs) > 2 else (False,)
-    for dtype, fused, bias_first in product(types if job.op.terms else (), (True, False), orders):
-        details = ", with products rounded too" * (not fused) + ", from the bias on" * bias_first
+    ways = {
+        "": (1, True),
+        ", with products rounded too": (1, False),
+        ", 16 products at a time as matrix units do": (16, True),
+    }
+    for dtype, way, bias_first in product(types if job.op.terms else (), ways, orders):
+        details = way + ", from the bias on" * bias_first
         name = f"accumulating in {dtype}{details}{',' * bool(details)}"
-        summed = partial(accumulate, dtype, fused, bias_first)
+        summed = partial(accumulate, dtype, *ways[way], bias_first)
         yield Mistake("precision", name, f"--accumulator {dtype}", accumulate=summed)
 
 

@@ -85,6 +85,14 @@ def test_a_narrow_accumulator_needs_its_option():
     assert validate("matmul", x, w, actual=backward, accumulator="f16")
 
 
+def test_a_narrow_accumulator_of_a_matrix_unit_is_named():
+    x, w = factors(2048, np.float16)
+    total = np.zeros((24, 20), np.float16)
+    for k in range(0, 2048, 16):
+        total += x[:, k : k + 16].astype("f4") @ w[k : k + 16].astype("f4")
+    assert "16 products at a time" in str(validate("matmul", x, w, actual=total))
+
+
 def test_the_global_bound_covers_errors_from_neighbouring_outputs():
     x, w = factors(16)
     x[0] *= 1e-6
@@ -169,6 +177,13 @@ def test_padding_is_the_zero_point():
     assert "Padding with 0" in str(
         validate("conv2d", x, w, actual=np.int32([[[[-40]]]]), **keywords)
     )
+
+
+def test_a_zero_point_that_only_pads_is_named():
+    x, w = np.arange(81, dtype=np.uint8).reshape(1, 1, 9, 9), np.ones((1, 1, 3, 3), np.int8)
+    actual = planted.products(x.astype(int), w, (1,) * 4, 5).sum(-1).astype(np.int32)
+    report = validate("conv2d", x, w, pad=1, to="int32", quant={"x": "1,5"}, actual=actual)
+    assert report.tensors[0].findings[0].kind == "zero_point"
 
 
 def test_padding_with_zero_is_named_before_the_border():
