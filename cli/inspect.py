@@ -64,7 +64,8 @@ def inspect(
         print_json({"tensors": tensors, "case": case or None})
         return
     if case:
-        say(table([[key, safe(_case_text(value))] for key, value in case.items()]) + "\n")
+        rows = [[key, safe(_case_text(value))] for key, value in case.items() if value != {}]
+        say(table(rows) + "\n")
     quantized = any(spec.quant for _, spec, _ in found)
     say(table([[*_HEADINGS, "quantization" * quantized], *(_row(*item) for item in found)]))
     if values is not None:

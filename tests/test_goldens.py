@@ -170,12 +170,40 @@ def test_own_outputs(cli):
     write_outputs(cli)
     assert counts(cli("validate cases s.toml --actual mine --json")) == {"passed": 3, "skipped": 1}
     os.remove("mine/s-n_3.bin")
-    assert "no output s-n_3.*" in cli("validate cases g --actual mine", code=1).out
+    assert "no output s-n_3.npy" in cli("validate cases g --actual mine", code=1).out
     Path("mine/s-n_3.HEX").write_text("00000000\nxxxxxxxx\n00000000")
     assert "line 2" in cli("validate cases g --actual mine", code=2).out
     np.save("mine/s-n_40.npy", np.zeros(40, "f4"))
     assert "keep one" in cli("validate cases g --actual mine", code=2).out
     assert "3 failed" in cli("validate cases g --actual g", code=1).out
+
+
+def test_a_golden_is_never_taken_for_an_output(cli):
+    write_outputs(cli)
+    shutil.copytree("g", "copy")
+    assert "3 failed" in cli("validate cases s.toml --actual g", code=1).out
+    assert "3 failed" in cli("validate cases g --actual copy", code=1).out
+    shutil.copytree("mine", "copy", dirs_exist_ok=True)
+    cli("validate cases s.toml --actual copy")
+
+
+def test_a_golden_that_lost_its_metadata_is_not_passed_over(cli):
+    cli("golden s.toml -o g")
+    save_file(load_file("g/s-n_3.safetensors"), "g/resaved.safetensors")
+    assert "resaved.safetensors: is no golden" in cli("validate cases g", code=2).out
+
+
+def test_a_misspelt_key_of_a_golden_is_refused(cli):
+    def write(**metadata):
+        tensors = dict.fromkeys(("a", "b", "out"), np.ones(3, "f4"))
+        text = json.dumps({"format": 1, "op": "div"} | metadata)
+        save_file(tensors, "own.safetensors", {"tensorop": text})
+
+    write(tolerence={"atol": 0})
+    assert "did you mean 'tolerance'" in cli("validate cases own.safetensors", code=2).out
+    write(author={"team": "dsp"}, tolerance={})
+    cli("validate cases own.safetensors")
+    assert "tolerance" not in cli("inspect own.safetensors").out
 
 
 def test_failures_are_reported_with_a_command_that_reruns_them(cli):

@@ -20,7 +20,7 @@ from ..tolerance import Tolerance, plain_rule
 from ..validation import check
 from .cases import Refusal, plan_case
 from .data import draw_inputs
-from .goldens import Golden, read_golden
+from .goldens import Golden, is_unedited, own_file, read_golden
 from .selection import Case, GoldenCase
 
 _SUFFIXES = (*HEADED_SUFFIXES, *DUMP_SUFFIXES)
@@ -100,7 +100,8 @@ class Checker:
         if not self.actual:
             output = self._run(loaded, expectation)
         elif (found := self._user_output(case, job)) is None:
-            return Verdict("failed", f"no output {case.name}.* in {self.actual}")
+            wanted = f"{case.name}.npy, .bin, .hex, .txt or the like"
+            return Verdict("failed", f"no output {wanted} in {self.actual}")
         else:
             output = found
         own = not self.actual
@@ -136,7 +137,7 @@ class Checker:
         stem = os.path.join(self.actual or "", case.name)
         names = [stem + s for suffix in _SUFFIXES for s in (suffix, suffix.upper())] + [stem]
         files = {os.stat(name).st_ino: name for name in names if os.path.isfile(name)}
-        paths = [path for path in files.values() if not _is_own_golden(path, case)]
+        paths = [path for path in files.values() if not _is_golden(path, case)]
         if len(paths) > 1:
             raise TensoropError(f"{' and '.join(paths)} both claim to be the output; keep one")
         if not paths:
@@ -147,9 +148,12 @@ class Checker:
         return file.read("out" if "out" in file.names else None, like=job.out)
 
 
-def _is_own_golden(path: str, case: Case) -> bool:
-    """Its `out` would pass for the user's."""
-    return isinstance(case, GoldenCase) and os.path.samefile(path, case.path)
+def _is_golden(path: str, case: Case) -> bool:
+    """The case's own file, or a golden as tensorop wrote it: `out` would pass for the user's."""
+    if isinstance(case, GoldenCase) and os.path.samefile(path, case.path):
+        return True
+    file = own_file(path, case.name) if path.lower().endswith(".safetensors") else None
+    return file is not None and is_unedited(file)
 
 
 def _verdict(report: TensorReport, context: str = "") -> Verdict:

@@ -5,11 +5,12 @@ import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from ...backends import execute, open_backend
 from ...ops import Job, find_operator
-from ...tensors.errors import TensoropError, about
+from ...tensors.errors import TensoropError, about, unknown
 from ...tensors.files import TensorFile, open_file
 from ...tensors.output import save_tensors
 from ...tensors.tensor import Tensor
@@ -43,8 +44,12 @@ class Golden:
 
 
 def is_golden(file: TensorFile) -> bool:
-    """A result of `tensorop run` has metadata too, but nothing beyond its quantization."""
-    return bool(file.metadata.keys() - {"format", "quant"})
+    """A result of `tensorop run` has metadata too, but nothing beyond its quantization.
+
+    A golden that was saved again without its metadata counts, so that it is not passed over.
+    """
+    has_operands = "out" in file.names and len(file.names) > 1
+    return has_operands or bool(file.metadata.keys() - {"format", "quant"})
 
 
 def read_golden(file: TensorFile) -> Golden:
@@ -55,6 +60,7 @@ def golden_of(path: str, tensors: Mapping[str, Tensor], metadata: Mapping[str, A
     with about(path):
         if not isinstance(metadata.get("op"), str) or "out" not in tensors:
             raise TensoropError("is no golden: it needs an op in its metadata and a tensor out")
+        _refuse_misspelt_keys(metadata)
         op, out = find_operator(metadata["op"]), tensors["out"]
         names = op.operand_names(len(tensors) - 1)
         if {*names, "out"} != tensors.keys():
@@ -71,6 +77,15 @@ def golden_of(path: str, tensors: Mapping[str, Tensor], metadata: Mapping[str, A
             )
 
 
+def _refuse_misspelt_keys(metadata: Mapping[str, Any]) -> None:
+    """Other keys are the writer's own affair, but these would silently change the check."""
+    tables = ("params", "quant", "tolerance")
+    absent = [table for table in tables if table not in metadata]
+    for key, value in metadata.items():
+        if key not in tables and isinstance(value, dict) and get_close_matches(key, absent):
+            raise unknown("key", key, tables)
+
+
 def write_golden(folder: str, case: SuiteCase) -> tuple[str, str]:
     """Bring a case's file up to date. The status is written, current, refusal for a case that has
     no file, or error, which comes with its cause."""
@@ -79,9 +94,9 @@ def write_golden(folder: str, case: SuiteCase) -> tuple[str, str]:
         return ("refusal", "") if plan.met else ("error", f"case {case.name}: {plan.outcome}")
     path, metadata = os.path.join(folder, f"{case.name}.safetensors"), _metadata(case, plan)
     if os.path.lexists(path):
-        if not (file := _own_file(path, case.name)):
+        if not (file := own_file(path, case.name)):
             return "error", f"{path}: is not this case's golden, so it is kept; move it away"
-        if _is_current(file, metadata):
+        if _described(file.metadata) == metadata and is_unedited(file):
             return "current", ""
     inputs = draw_inputs(plan.job, plan.recipes)
     out = execute(plan.job, inputs, open_backend("reference"))
@@ -109,7 +124,7 @@ def _metadata(case: SuiteCase, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _own_file(path: str, name: str) -> TensorFile | None:
+def own_file(path: str, name: str) -> TensorFile | None:
     try:
         file = open_file(path) if os.path.isfile(path) else None
     except TensoropError:
@@ -118,9 +133,9 @@ def _own_file(path: str, name: str) -> TensorFile | None:
     return file if ours else None
 
 
-def _is_current(file: TensorFile, wanted: Mapping[str, Any]) -> bool:
+def is_unedited(file: TensorFile) -> bool:
     try:
-        return _described(file.metadata) == wanted and read_golden(file).is_intact
+        return read_golden(file).is_intact
     except TensoropError:
         return False
 
