@@ -2,9 +2,11 @@
 
 import math
 import re
+from array import array
 from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +76,13 @@ def _text(content: Array) -> str:
 
 
 def _line_at(text: str, offset: int) -> int:
-    return len((text[:offset] + ".").splitlines())
+    return 1 + max(text.count(end, 0, offset) for end in "\n\r")
+
+
+def _tokens(text: str) -> Iterator[str]:
+    """`text.split()`, a piece at a time: a whole list takes twenty times the text's memory."""
+    for piece in re.finditer(r"(?s).{1,65536}\S*", text):
+        yield from piece[0].split()
 
 
 def _fault(text: str, index: int, problem: str) -> TensoropError:
@@ -103,20 +111,20 @@ def _numbers(text: str, dtype: DType, spec: Spec | None) -> Array:
         )
     text = text.translate(_PUNCTUATION)
     parse: Callable[[str], float] = _float if dtype.is_float else _integer
-    values = []
-    for index, token in enumerate(text.split()):
+    values: array[Any] = array("d" if dtype.is_float else "q" if dtype.min else "Q")
+    for index, token in enumerate(_tokens(text)):
         try:
-            values.append(value := parse(token))
+            value = parse(token)
         except (ValueError, OverflowError, InvalidOperation):
             kind = "a number" if dtype.is_float else "a whole number"
             raise _fault(text, index, f"is not {kind}; a hex image is given as FILE:hex") from None
         if not dtype.is_float and not dtype.min <= value <= dtype.max:
             raise _fault(text, index, f"is outside the range of {dtype}")
+        values.append(value)
     if spec:
         _check_count(text, len(values), spec.size, "values", spec)
-    if dtype.is_float:
-        return encode(np.array(values, np.float64), dtype)
-    return np.array(values, dtype.storage)
+    data = np.asarray(values)
+    return encode(data, dtype) if dtype.is_float else data.astype(dtype.storage)
 
 
 def _float(token: str) -> float:
@@ -145,21 +153,13 @@ def _integer(token: str) -> int:
 def _hex(text: str, dtype: DType, spec: Spec | None, big: bool) -> Array:
     """Words wider than an element hold several, the first in the lowest bits unless `big`."""
     text = text.replace(",", " ")
-    words = _hex_words(text)
-    digits, widths = 2 * dtype.size, set(map(len, words))
-    width = max(widths | {digits})
-    if width > digits and (len(widths) > 1 or width % digits):
-        raise TensoropError(
-            f"has words of {width} digits: they must all be one multiple of the {digits} digits "
-            f"of {dtype}"
-        )
-    lanes = width // digits
-    image = bytes.fromhex("".join(word.zfill(width) for word in words))
+    image, width = _hex_bytes(text, dtype)
+    lanes = width // (2 * dtype.size)
     table = np.frombuffer(image, dtype.storage.newbyteorder(">")).reshape(-1, lanes)
     data = (table if big else table[:, ::-1]).astype(dtype.storage).ravel()
     if spec is None:
         return data
-    _check_count(text, len(words), -(-spec.size // lanes), f"{4 * width}-bit words", spec)
+    _check_count(text, len(table), -(-spec.size // lanes), f"{4 * width}-bit words", spec)
     if data[spec.size :].view(np.uint8).any():
         raise TensoropError(
             f"its last word holds values beyond the {spec.size:,} of {spec}; spare lanes must be "
@@ -168,20 +168,29 @@ def _hex(text: str, dtype: DType, spec: Spec | None, big: bool) -> Array:
     return data[: spec.size]
 
 
-def _hex_words(text: str) -> list[str]:
-    words: list[str] = []
+def _hex_bytes(text: str, dtype: DType) -> tuple[bytearray, int]:
+    """The words, most significant byte first, and their digits. The first word sets the width."""
+    image, count = bytearray(), 0
+    width = element = 2 * dtype.size
     word = re.compile(r"(@)?([0-9a-fA-F][0-9a-fA-F_]*)").fullmatch  # 0x12 has an unknown digit
-    for index, token in enumerate(text.split()):
+    for index, token in enumerate(_tokens(text)):
         if not (match := word(token)):
             unknown = re.fullmatch(r"(?i)[0-9a-fxz_]+", token)
             problem = "has x or z digits, which stand for no value" if unknown else "is not hex"
-            raise _fault(text, index, f"(word {len(words)}) {problem}")
+            raise _fault(text, index, f"(word {count}) {problem}")
         digits = match[2].replace("_", "")
-        if not match[1]:
-            words.append(digits)
-        elif int(digits, 16) != len(words):
-            raise _fault(text, index, f"skips or repeats words; the next is @{len(words):x}")
-    return words
+        if match[1]:
+            if int(digits, 16) != count:
+                raise _fault(text, index, f"skips or repeats words; the next is @{count:x}")
+            continue
+        if not count and len(digits) % element == 0:
+            width = len(digits)
+        if len(digits) > width or (len(digits) < width and width > element):
+            rule = f"words must all be one multiple of the {element} digits of {dtype}"
+            raise _fault(text, index, f"has {len(digits)} digits; {rule}")
+        image += bytes.fromhex(digits.zfill(width))
+        count += 1
+    return image, width
 
 
 def hex_image(tensor: Tensor, word_bits: int | None, big: bool) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """Raw, hex and text dumps."""
 
+import tracemalloc
 from contextlib import suppress
 
 import numpy as np
@@ -68,7 +69,10 @@ def test_hex_images(text, kind):
         ("14\n-8\n00\n7f", "hex", "line 2: '-8'"),
         ("14\nf8\n00\n", "hex", "ends at line 3 after 3 8-bit words"),
         ("14 f8 00 7f 00", "hex", "after 5 8-bit words"),
-        ("14 fffffff8 0 7f", "hex", "words of 8 digits"),
+        ("14 fffffff8 0 7f", "hex", "'fffffff8' has 8 digits"),
+        ("f814 7f", "hex", "'7f' has 2 digits"),
+        ("814 07f", "hex", "'814' has 3 digits"),
+        ("1\r2\r200\r4", "text", "line 3: '200'"),
         ("14 f8 @3 00 7f", "hex", "skips or repeats"),
         ("00f814\n01007f", "hex", "spare lanes"),
         ("14 f8 00 7f /* 01", "hex", "is not hex"),
@@ -87,6 +91,16 @@ def test_hex_images(text, kind):
 def test_faults_are_errors_with_their_place(text, kind, words):
     with pytest.raises(TensoropError, match=words):
         read(text, kind)
+
+
+@pytest.mark.parametrize(("kind", "value"), [("text", 12), ("hex", 0x12)])
+def test_a_long_dump_takes_memory_in_proportion(kind, value):
+    content = np.frombuffer(b"12\n" * 200_000, np.uint8)
+    tracemalloc.start()
+    tensor = headerless.read(content, kind, parse_dtype("int8"), (200_000,))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (tensor.data == value).all() and peak < 10 * content.size
 
 
 def test_name_or_content_chooses_the_format(tmp_path):
