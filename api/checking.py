@@ -48,7 +48,10 @@ def _dump(value: Any, label: str) -> Dump:
     if isinstance(value, str | os.PathLike):
         return open_dump(os.fspath(value))
     named = value if isinstance(value, Mapping) else {"out": value}
-    return Dump.of({str(name): tensor_of(x) for name, x in named.items()}, label)
+    tensors = {str(name): tensor_of(x) for name, x in named.items()}
+    if len(tensors) < len(named):
+        raise TensoropError(f"{label}: two keys give the same name")
+    return Dump.of(tensors, label)
 
 
 def validate(

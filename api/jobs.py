@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .ops import Job, find_operator
-from .tensors.dtypes import DType
 from .tensors.errors import TensoropError, about, unknown
-from .tensors.files import load_tensor, split_reference
+from .tensors.files import load_tensor
 from .tensors.quant import parse_quant
-from .tensors.tensor import Shape, Spec, Tensor, as_tensor
+from .tensors.tensor import Spec, Tensor, as_tensor
 
 _REMEMBERED = 512
 _jobs: dict[object, Job] = {}  # backends keep their plans for as long as a job lives
@@ -19,20 +18,8 @@ _jobs: dict[object, Job] = {}  # backends keep their plans for as long as a job 
 def tensor_of(value: Any, like: Spec | None = None) -> Tensor:
     """An array as it is, or the tensor in a file. `like` describes a dump without a header."""
     if isinstance(value, str | os.PathLike):
-        return read_input(os.fspath(value), like=like)
+        return load_tensor(os.fspath(value), like=like)
     return as_tensor(value)
-
-
-def read_input(
-    reference: str, dtype: DType | None = None, shape: Shape | None = None, like: Spec | None = None
-) -> Tensor:
-    """As `load_tensor`, but a tensor of a sharded checkpoint can be named too."""
-    path, name = split_reference(reference)
-    if not (name and path.lower().endswith(".json")):
-        return load_tensor(reference, dtype, shape, like)
-    from .tensors.dumps import open_dump
-
-    return open_dump(reference).sources[name].read(dtype, shape, like)
 
 
 def tensors_of(inputs: Sequence[Any]) -> list[Tensor]:

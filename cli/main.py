@@ -43,11 +43,16 @@ def main(args: Sequence[str] | None = None) -> int:
         _root().main(args, prog_name="tensorop")
     except SystemExit as stop:
         return int(stop.code or 0)
+    except OSError:  # typer could not print a usage error
+        silence(sys.stderr)
+        return 2
     return 0
 
 
 def _prepare_process() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # removes temporary files too
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # not under nohup
+            signal.signal(number, signal.default_int_handler)  # removes temporary files too
     # Imports make many objects and no garbage; collecting them is a tenth of a small command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -115,7 +120,7 @@ def _message(error: BaseException) -> str:
         case KeyboardInterrupt():
             return "interrupted"
         case MemoryError():
-            return f"not enough memory. {error}"
+            return f"not enough memory; use smaller tensors, or allow it more. {error}".rstrip()
         case OSError(filename=str(path)):
             return f"{path}: {error.strerror}"
         case UnicodeEncodeError():

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..jobs import bind, operands, read_input
+from ..jobs import bind, operands
 from ..ops import OPERATORS, Job, Operator
 from ..ops.parameters import REQUIRED, Parameter
 from ..tensors.dtypes import parse_dtype
 from ..tensors.errors import about
+from ..tensors.files import load_tensor
 from ..tensors.tensor import Tensor
 from . import options
 from .describe import default_text, help_text, operand_usage, summary
@@ -52,7 +53,7 @@ def _load(
     dtypes = options.input_dtypes(input_dtype, names)
     shapes = options.input_shapes(input_shape, names)
     inputs = [
-        read_input(reference, dtypes.get(name), shapes.get(name))
+        load_tensor(reference, dtypes.get(name), shapes.get(name))
         for name, reference in zip(names, references, strict=True)
     ]
     job = bind(op.name, inputs, params, options.parse_quants(quant, [*names, "out"]))

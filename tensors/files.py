@@ -1,5 +1,6 @@
 """Opening tensor files. Content decides the format; a name helps only where there is no header."""
 
+import atexit
 import mmap
 import os
 import stat
@@ -24,6 +25,8 @@ DUMP_SUFFIXES = {
     **dict.fromkeys((".hex", ".mem", ".memh", ".vmem"), "hex"),
 }
 HEADED_SUFFIXES = (".npy", ".npz", ".safetensors")
+PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle")
+ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
 _MAP_FROM = 1 << 18  # a mapping holds a file descriptor, and a folder may have thousands of files
 
@@ -84,7 +87,12 @@ class TensorFile:
 def load_tensor(
     reference: str, dtype: DType | None = None, shape: Shape | None = None, like: Spec | None = None
 ) -> Tensor:
-    """The tensor that `FILE`, `FILE:NAME` or `-` stands for."""
+    """The tensor that `FILE`, `FILE:NAME` or `-` stands for. FILE may be an index of shards."""
+    path, name = split_reference(reference)
+    if name and name not in DUMP_FORMATS and path.lower().endswith(".json"):
+        from .dumps import open_dump
+
+        return open_dump(reference).sources[name].read(dtype, shape, like)
     file, name = open_reference(reference)
     return file.read(name, dtype, shape, like)
 
@@ -109,6 +117,8 @@ def split_reference(reference: str) -> tuple[str, str | None]:
 def open_file(path: str | os.PathLike[str], dump_format: str | None = None) -> TensorFile:
     """Open a file, a pipe or `-`. `dump_format` applies if it turns out to have no header."""
     path = os.fspath(path)
+    if not path:
+        raise TensoropError("the name of an input is empty")
     shown = "standard input" if path == "-" else path
     with about(shown):
         if path == "-":
@@ -121,23 +131,29 @@ def open_file(path: str | os.PathLike[str], dump_format: str | None = None) -> T
             mode = os.fstat(stream.fileno()).st_mode
             if stat.S_ISCHR(mode):
                 raise TensoropError("is a device, not a file")
-            return _identify(shown, stream if stat.S_ISREG(mode) else _spool(stream), dump_format)
+            with stream if stat.S_ISREG(mode) else _spool(stream) as file:
+                return _identify(shown, file, dump_format)
 
 
 def _spool(stream: IO[bytes]) -> IO[bytes]:
-    """A pipe's content as a temporary file, which can be mapped like any other."""
+    """A pipe's content as a file that can be mapped. Having no name, it is never left behind."""
     import shutil
     import tempfile
 
     if stream.isatty():
         raise TensoropError("is a terminal; pipe a file in, or name one")
-    copy = tempfile.NamedTemporaryFile(prefix="tensorop-")  # noqa: SIM115
-    shutil.copyfileobj(stream, copy, 1 << 20)
-    copy.flush()
+    with about(f"copying it to {tempfile.gettempdir()} (TMPDIR names another folder)"):
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        shutil.copyfileobj(stream, copy, 1 << 20)
+        copy.flush()
     return copy
 
 
-_spooled_input = lru_cache(1)(_spool)  # so that -:a and -:b can both be read
+@lru_cache(1)  # so that -:a and -:b can both be read
+def _spooled_input(stream: IO[bytes]) -> IO[bytes]:
+    copy = _spool(stream)
+    atexit.register(copy.close)
+    return copy
 
 
 def _identify(path: str, stream: IO[bytes], dump_format: str | None) -> TensorFile:
@@ -146,7 +162,7 @@ def _identify(path: str, stream: IO[bytes], dump_format: str | None) -> TensorFi
     suffix = os.path.splitext(path)[1].lower()
     if head.startswith(npy.MAGIC):
         return TensorFile(path, "npy", ("",), lambda name, dtype, shape: npy.read(content, dtype))
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if head.startswith(ZIP_MAGICS):
         from .npz import Archive
 
         archive = Archive(content)
@@ -156,7 +172,8 @@ def _identify(path: str, stream: IO[bytes], dump_format: str | None) -> TensorFi
     # Raw integers can begin as safetensors does, so a dump's name makes the test stricter.
     named_dump = dump_format or suffix in DUMP_SUFFIXES
     if safetensors.recognise(head) and (head[9:10] == b'"' or not named_dump):
-        reader = safetensors.Reader(stream.name, content)
+        source = stream.name if isinstance(stream.name, str) else f"/dev/fd/{stream.fileno()}"
+        reader = safetensors.Reader(source, content)
         names = tuple(reader.entries)
         return TensorFile(
             path, "safetensors", names, lambda name, *_: reader.read(name), reader.metadata
@@ -165,8 +182,10 @@ def _identify(path: str, stream: IO[bytes], dump_format: str | None) -> TensorFi
         raise TensoropError("is a Git LFS pointer, not the data; fetch that with git lfs pull")
     if not head and not named_dump:
         raise TensoropError("is empty")
-    if not dump_format and suffix in (*HEADED_SUFFIXES, ".pt", ".pth", ".pkl", ".pickle"):
+    if not dump_format and suffix in (*HEADED_SUFFIXES, *PICKLE_SUFFIXES):
         raise TensoropError(_mislabelled(head, suffix))
+    if path.lower().endswith(".index.json"):
+        raise TensoropError("is an index of shards; pick one of its tensors as FILE:NAME")
 
     from . import headerless
 
@@ -184,7 +203,7 @@ def _content(stream: IO[bytes]) -> Array:
 
 
 def _mislabelled(head: bytes, suffix: str) -> str:
-    if suffix not in HEADED_SUFFIXES or head[:2] in (b"\x80\x02", b"\x80\x04", b"\x80\x05"):
+    if suffix in PICKLE_SUFFIXES or head[:2] in (b"\x80\x02", b"\x80\x04", b"\x80\x05"):
         return "is a pickle, which is never loaded; save the tensor as .npy or safetensors"
     return (
         f"has no {suffix} header: it is cut short or mislabelled. "

@@ -49,6 +49,7 @@ def parse_header(head: bytes) -> tuple[dict[str, Any], int]:
     text = re.sub(r"(?<=\d)L", "", head[start:end].decode("latin-1"))  # Python 2 wrote 3L
     try:
         header = ast.literal_eval(text.strip(" \n\0"))
+        repr(header)  # fails on a number too long to appear in a message
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         header = None
     match header:

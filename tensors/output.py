@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from . import npy, safetensors
 from .dtypes import FLOAT8S
 from .errors import TensoropError, about
-from .files import DUMP_SUFFIXES, open_file
+from .files import DUMP_SUFFIXES, HEADED_SUFFIXES, PICKLE_SUFFIXES, ZIP_MAGICS, open_file
 from .tensor import Spec, Tensor, boxes
 
 _BLOCK = 1 << 20
@@ -77,11 +77,17 @@ def _reserve(file: BinaryIO, folder: str, size: int) -> None:
 
 def check_replaceable(path: str) -> None:
     """Refuse to replace a file of several tensors, such as a checkpoint, with one tensor."""
-    if path == "-" or not os.path.isfile(path):
+    if path == "-" or not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return
     try:
         count = len(open_file(path).names)
-    except TensoropError:
+    except TensoropError as error:
+        with open(path, "rb") as file:
+            head = file.read(16)
+        if head.startswith(ZIP_MAGICS) or safetensors.recognise(head):
+            raise TensoropError(
+                f"{error}. It may hold several tensors; to replace it, add --force"
+            ) from None
         return
     if count > 1:
         raise TensoropError(f"{path}: holds {count} tensors; to replace them all, add --force")
@@ -91,7 +97,12 @@ def header_for(path: str, spec: Spec) -> bytes:
     """The header of a file that holds one result. Where the name does not settle the format, it
     is .npy unless that would lose the quantization or the type."""
     suffix = os.path.splitext(path)[1].lower()
-    if suffix in DUMP_SUFFIXES or suffix in (".npz", ".h"):
+    if not path:
+        raise TensoropError("the name of the output is empty")
+    name = os.path.basename(path).lower()
+    if suffix not in HEADED_SUFFIXES and any(f"{end}:" in name for end in HEADED_SUFFIXES):
+        raise TensoropError(f"{path}: a result is a whole file, so leave out the :NAME")
+    if suffix in (*DUMP_SUFFIXES, *PICKLE_SUFFIXES, ".npz", ".h", ".json", ".toml"):
         raise TensoropError(
             f"{path}: results are .npy or .safetensors; tensorop export makes other formats of them"
         )

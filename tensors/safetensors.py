@@ -38,6 +38,10 @@ class Reader:
 
     def read(self, name: str) -> Tensor:
         entry = self.entries[name]
+        if not isinstance(entry, dict) or not isinstance(
+            entry["dtype"], str
+        ):  # the library allows it
+            raise TensoropError(f"the header's entry for {name!r} is damaged")
         if not (dtype := _DTYPES.get(entry["dtype"])):
             raise TensoropError(f"tensor {name!r} has the unsupported type {entry['dtype']}")
         data = self._data[slice(*entry["data_offsets"])].view(dtype.storage)

@@ -107,7 +107,10 @@ def as_tensor(value: Any) -> Tensor:
         return value
     if type(value) is not np.ndarray and np.ma.is_masked(value):
         raise TensoropError("masked arrays are not supported; fill the masked elements first")
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise TensoropError(f"not an array: {error}") from None
     dtype = from_numpy(array.dtype)
     return Tensor(array if dtype.in_numpy else array.view(dtype.storage), dtype)
 

@@ -95,3 +95,10 @@ def test_validate():
     assert tensorop.validate("conv2d", X, ONES, actual=right + 1, pad=1, atol=1).passed
     with pytest.raises(TensoropError):  # a kernel that returned nothing
         tensorop.validate("conv2d", X, ONES, actual=None, pad=1)
+
+
+def test_what_is_no_set_of_arrays_is_refused():
+    with pytest.raises(tensorop.TensoropError, match="not an array"):
+        tensorop.run("abs", [[1], [1, 2]])
+    with pytest.raises(tensorop.TensoropError, match="same name"):
+        tensorop.compare({1: [1], "1": [2]}, {1: [9], "1": [2]})

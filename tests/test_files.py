@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import tempfile
 import threading
 import zipfile
 from contextlib import suppress
@@ -110,6 +111,12 @@ def test_two_tensors_from_standard_input(monkeypatch):
     assert np.array_equal(load_tensor("-:b").data - load_tensor("-:a").data, np.ones((2, 3)))
 
 
+def test_a_pipe_has_no_copy_that_a_kill_could_leave_behind(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", os.getcwd())
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(save({"x": X}))))
+    assert np.array_equal(load_tensor("-"), X) and not os.listdir()
+
+
 def test_types_that_npy_cannot_name():
     pair = claim("<V2", (2,), bytes.fromhex("803f00c0"))
     with pytest.warns(match="read as bfloat16"):
@@ -139,7 +146,15 @@ def archive(name, content):
     return file.getvalue()
 
 
+def with_entry(entry):
+    header = f'{{"x": {entry}}}'.encode()
+    return len(header).to_bytes(8, "little") + header + b"1"
+
+
 BAD = {
+    "damaged": with_entry('["U8", [1], [0, 1]]'),
+    "is damaged": with_entry('{"dtype": {"U8": null}, "shape": [1], "data_offsets": [0, 1]}'),
+    "header is damaged": claim("<f4", f"(0x{'f' * 5000},)"),
     "is empty": b"",
     "truncated: int32": npy_bytes(X)[:-1],
     "header is truncated": npy_bytes(X)[:20],
@@ -171,6 +186,7 @@ def test_bad_files(words):
 def test_what_is_no_file():
     for reference, words in {
         "x.npy": "No such file",
+        "": "is empty",
         ".": "directory",
         os.devnull: "device",
     }.items():

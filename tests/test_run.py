@@ -10,7 +10,9 @@ import subprocess
 import sys
 import time
 import tracemalloc
+import zipfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +68,8 @@ def test_an_input_from_a_sharded_checkpoint(cli):
     save_file({"w": X, "v": -X}, "shard.safetensors")
     Path("model.index.json").write_text('{"weight_map": {"w": "shard.safetensors"}}')
     assert cli("run abs model.index.json:w").raw == Path("x.npy").read_bytes()
+    cli("validate abs x.npy --actual model.index.json:w")
+    assert "FILE:NAME" in cli("run abs model.index.json", code=2).err
 
 
 def test_bfloat16_in_npy_is_read_with_a_note(cli):
@@ -110,6 +114,9 @@ def test_flags_and_dumps_as_inputs(cli):
         ("run neg codes.npy --quant x=1 --quant x=2", "given twice"),
         ("run neg x.npy --json", "name a file with -o"),
         ("run neg x.npy -o y.hex", "tensorop export"),
+        ("run neg x.npy -o model.index.json", "results are .npy or"),
+        ("run neg x.npy -o model.safetensors:conv1.weight", "leave out the :NAME"),
+        ("run neg x.npy -o ''", "is empty"),
         ("run neg x.npy -o nowhere/y.npy", "no folder nowhere"),
         ("run neg x.npy -o .", "directory"),
         ("run cast x.npy --to e4m3 -o y.npy", "write a .safetensors"),
@@ -138,6 +145,17 @@ def test_a_checkpoint_is_replaced_only_by_force(cli):
     assert set(load_file("model.safetensors")) == {"a", "b"}
     cli("run neg x.npy -o model.safetensors --force")
     assert set(load_file("model.safetensors")) == {"out"}
+
+
+def test_so_is_one_that_cannot_be_read(cli):
+    save_file({"a": X, "b": X}, "newer.safetensors", {"tensorop": '{"format": 2}'})
+    with zipfile.ZipFile("model.ckpt", "w") as archive:
+        archive.writestr("model/data.pkl", b".")
+    for name in ("newer.safetensors", "model.ckpt"):
+        assert "--force" in cli(f"run neg x.npy -o {name}", code=2).err
+        cli(f"run neg x.npy -o {name} --force")
+    Path("empty.npy").touch()
+    cli("run neg x.npy -o empty.npy")
 
 
 def test_outputs_respect_umask_modes_and_links(cli):
@@ -193,12 +211,13 @@ def test_a_failed_write_keeps_the_old_output():
     assert np.array_equal(np.load("x.npy"), X) and len(os.listdir()) == 2
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
 def test_a_kill_keeps_the_old_output(signal_number):
     np.save("column.npy", np.ones((10_000, 1), np.float16))
     np.save("row.npy", np.ones(10_000, np.float16))
     line = "run pow column.npy row.npy --backend reference -o x.npy"
-    with subprocess.Popen([*TENSOROP, *line.split()]) as process:
+    heed_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # CI may run under nohup
+    with subprocess.Popen([*TENSOROP, *line.split()], preexec_fn=heed_hangups) as process:
         while not list(Path().glob(".tensorop-*")):
             assert process.poll() is None
             time.sleep(0.005)
@@ -216,6 +235,13 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_verdict(line, code):
     result = subprocess.run([*TENSOROP, *line.split()], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (code, b"")
+
+
+def test_a_usage_error_that_nobody_reads_is_no_mismatch():
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([*TENSOROP, "--wrong"], stderr=writer).returncode == 2
+    os.close(writer)
 
 
 @pytest.mark.parametrize(
