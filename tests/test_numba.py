@@ -45,7 +45,7 @@ def test_the_cache_is_filled_concurrently_reused_and_repaired(tmp_path):
     contents = [kernel.read_bytes() for kernel in kernels]
     for kernel, neighbour in zip(kernels, contents[1:] + contents[:1], strict=True):
         kernel.write_bytes(neighbour)
-    next((tmp_path / "tensorop" / "numba").glob("program_*")).write_bytes(b"cut short")
+    next((tmp_path / "tensorop" / "numba").glob("entry_*")).write_bytes(b"cut short")
     assert compiled(start(tmp_path))
     assert not compiled(start(tmp_path))
 

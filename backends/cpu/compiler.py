@@ -5,10 +5,10 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 
-from . import drivers, gemm, host, tiles
+from . import drivers, gemm, host, threads, tiles
 
 _TEMPLATES: dict[str, Any] = {
-    "program": drivers.program,
+    "entry": threads.entry,
     "sweeps": drivers.sweeps,
     "mapping": tiles.mapping,
     "folding": tiles.folding,

@@ -1,45 +1,15 @@
-"""The outer loops, in numba. They know no types, so each is compiled once for all operators."""
+"""The loops around a tile, in numba. They know no types, so one kernel serves all operators."""
 
-from .machine import (
-    Kernel,
-    get,
-    helper,
-    increase,
-    invoke,
-    observe,
-    put,
-    record_at,
-    stack,
-    yield_cpu,
-)
-from .records import LOCAL, MAX_OPERANDS, OPERAND_WORDS, Phase, Sweep
+from .machine import Kernel, get, helper, invoke, put, record_at, stack
+from .records import LOCAL, MAX_OPERANDS, OPERAND_WORDS, Sweep
 
-_phase_at, _sweep_at = record_at(Phase), record_at(Sweep)
-_PHASE_BYTES = 8 * len(Phase._fields)
+_sweep_at = record_at(Sweep)
 operand_table = stack(MAX_OPERANDS * OPERAND_WORDS)
 
 
 @helper
 def base_address(buffer: int, buffers: int, local: int) -> int:
     return local if buffer == LOCAL else int(get(buffers, buffer))
-
-
-def program() -> Kernel:
-    def run_phases(phases: int, count: int, buffers: int, counters: int, local: int) -> None:
-        """Every thread runs this. One that starts late finds the tasks gone and passes through."""
-        for index in range(count):
-            phase = _phase_at(phases + index * _PHASE_BYTES)
-            claimed, finished = 2 * index, 2 * index + 1
-            first = increase(counters, claimed, phase.batch)
-            while first < phase.tasks:
-                for task in range(first, min(first + phase.batch, phase.tasks)):
-                    invoke(phase.kernel, phase.plan, task, buffers, local)
-                increase(counters, finished, min(phase.batch, phase.tasks - first))
-                first = increase(counters, claimed, phase.batch)
-            while observe(counters, finished) < phase.tasks:
-                yield_cpu()
-
-    return run_phases
 
 
 def sweeps() -> Kernel:

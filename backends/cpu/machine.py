@@ -49,6 +49,11 @@ def stack(words: int) -> Any:
     return emitted(allocate, 1, types.int64)
 
 
+def c_function(name: str) -> Any:
+    """A function of the C library that takes only addresses; its status is dropped."""
+    return emitted(lambda lanes, *addresses: lanes.call(name, I32, *addresses))
+
+
 def _word(lanes: Lanes, table: Value, index: Value) -> Value:
     return lanes.builder.gep(lanes.builder.inttoptr(table, I64.as_pointer()), [index])
 
@@ -80,4 +85,3 @@ put = emitted(_put)  # put(table, index, *values)
 increase = emitted(_increase, 1, types.int64)  # atomically; gives the old value
 observe = emitted(_observe, 1, types.int64)  # sees all that was written before an increase
 invoke = emitted(_invoke)  # invoke(kernel, *arguments)
-yield_cpu = emitted(lambda lanes: lanes.call("sched_yield", I32))

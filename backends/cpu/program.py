@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import cache
-from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,19 @@ from ...ops.kernel.views import Buffer, View
 from ...tensors.dtypes import Array
 from .host import LINE_BYTES
 from .loader import kernel
-from .records import ABSOLUTE, FIRST_ARGUMENT, LOCAL, SHARED, Phase
+from .records import (
+    ABSOLUTE,
+    CONDITION,
+    FIRST_ARGUMENT,
+    LOCAL,
+    MUTEX,
+    POOL_BYTES,
+    SHARED,
+    Phase,
+    Run,
+)
 
-_CYCLES_A_THREAD = 100_000  # less work than this does not repay waking one
+_CYCLES_A_THREAD = 40_000  # less work than this does not repay waking one
 _KEPT_SCRATCH = 128 << 20  # bytes that a thread holds on to, to spare the next call's page faults
 _SLACK = 576  # no multiple of 512, so that equal buffers fall in different cache sets
 
@@ -69,35 +78,26 @@ class Program:
         self.cycles += cycles
 
     def seal(self) -> None:
-        self._count = len(self._phases) // len(Phase._fields)
+        self._phase_count = len(self._phases) // len(Phase._fields)
         self._address = self.table(self._phases)
-        self._helpers = min(self.threads, int(self.cycles // _CYCLES_A_THREAD)) - 1
-        self._entry = _entry()
+        self._seats = max(1, min(self.threads, int(self.cycles // _CYCLES_A_THREAD)))
 
     def run(self, arrays: Sequence[Array]) -> None:
-        shared, shared_address = _scratch(SHARED, self.scratch_bytes[SHARED])
-        words = FIRST_ARGUMENT + len(arrays)
-        # The buffers' addresses, then two counters for each phase.
-        state = (ctypes.c_int64 * (words + 2 * self._count))(
-            0, shared_address, *[array.ctypes.data for array in arrays]
+        """One native call, during which ctypes frees the GIL."""
+        seats, local_bytes = self._seats, self.scratch_bytes[LOCAL]
+        shared, local = (
+            _scratch(SHARED, self.scratch_bytes[SHARED]),
+            _scratch(LOCAL, seats * local_bytes),
         )
-        local = _scratch(LOCAL, self.scratch_bytes[LOCAL])
-        try:
-            if self._helpers > 0:
-                _pool(os.getpid()).submit(self._helpers, self, state, words)
-        finally:  # even on Ctrl-C: the arrays must outlive the helpers' work on them
-            self.join(state, words, local[1])
-        del shared
-
-    def join(self, state: Any, words: int, local: int) -> None:
-        """Work on a run until all of it is done. ctypes frees the GIL meanwhile."""
-        buffers = ctypes.addressof(state)
-        self._entry(self._address, self._count, buffers, buffers + 8 * words, local)
+        buffers = [0, shared[1], *[array.ctypes.data for array in arrays]]
+        run = Run(self._address, self._phase_count, len(buffers), seats, 1, local_bytes, local[1])
+        words = (ctypes.c_int64 * (len(run) + len(buffers) + 2 * self._phase_count))(*run, *buffers)
+        _entry()(words, _pool(os.getpid()).with_threads(seats - 1) if seats > 1 else 0)
 
 
 @cache
 def _entry() -> Any:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(kernel("program"))
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(kernel("entry"))
 
 
 class _Kept(threading.local):
@@ -120,24 +120,21 @@ def _scratch(kind: int, nbytes: int) -> tuple[Array, int]:
 
 
 class _Pool:
-    """Threads that join runs. Nobody waits for one that has not yet claimed a task."""
+    """Threads that live in native code, and the memory, never freed, through which they meet."""
 
     def __init__(self) -> None:
-        self._runs: SimpleQueue[tuple[Program, Any, int]] = SimpleQueue()
-        self._size = 0
+        library = ctypes.CDLL(None)
+        library.calloc.restype = ctypes.c_void_p
+        self._address, self._size = int(library.calloc(1, POOL_BYTES)), 0
+        library.pthread_mutex_init(ctypes.c_void_p(self._address + MUTEX), None)
+        library.pthread_cond_init(ctypes.c_void_p(self._address + CONDITION), None)
 
-    def submit(self, helpers: int, program: Program, state: Any, words: int) -> None:
-        while self._size < helpers:
+    def with_threads(self, count: int) -> int:
+        """The pool's address, once it has so many."""
+        while self._size < count:
             self._size += 1
-            threading.Thread(target=self._serve, name="tensorop", daemon=True).start()
-        for _ in range(helpers):
-            self._runs.put((program, state, words))
-
-    def _serve(self) -> None:
-        while True:
-            program, state, words = self._runs.get()
-            local = _scratch(LOCAL, program.scratch_bytes[LOCAL])
-            program.join(state, words, local[1])
+            threading.Thread(None, _entry(), "tensorop", [None, self._address], daemon=True).start()
+        return self._address
 
 
 @cache

@@ -11,6 +11,22 @@ ABSOLUTE = 0
 SHARED = 1  # scratch that all threads see
 FIRST_ARGUMENT = 2
 
+# The pool: counters at these indices, a line apart; then a pthread mutex and condition, in bytes.
+CALLERS, OPEN_RUN, EPOCH, GUESTS = 0, 8, 16, 24
+MUTEX, CONDITION, POOL_BYTES = 256, 384, 512
+
+
+class Run(NamedTuple):
+    """One call. The buffers' addresses follow it, and then two counters for each phase."""
+
+    phases: int
+    phase_count: int
+    buffer_count: int
+    seats: int  # threads that may take part
+    seated: int
+    local_bytes: int
+    local: int  # scratch for each seat
+
 
 class Phase(NamedTuple):
     """Tasks that may run in any order: kernel(plan, task, buffers, local scratch)."""

@@ -1,0 +1,85 @@
+"""How threads share a run, in numba. The pool's threads never return to Python, because queueing
+for the GIL would cost them more than many kernels take."""
+
+from .machine import Kernel, c_function, helper, increase, invoke, observe, record_at
+from .records import CALLERS, CONDITION, EPOCH, GUESTS, MUTEX, OPEN_RUN, Phase, Run
+
+_phase_at, _run_at = record_at(Phase), record_at(Run)
+_PHASE_BYTES, _RUN_BYTES = 8 * len(Phase._fields), 8 * len(Run._fields)
+_SEATED = Run._fields.index("seated")
+_SPINS = 500  # a few hundred microseconds of waiting for the next run, before sleeping
+
+_yield = c_function("sched_yield")
+_lock, _unlock = c_function("pthread_mutex_lock"), c_function("pthread_mutex_unlock")
+_sleep, _wake_all = c_function("pthread_cond_wait"), c_function("pthread_cond_broadcast")
+
+
+@helper
+def _take_part(address: int, seat: int) -> None:
+    """Work until the run is done. A thread that comes late finds the tasks gone."""
+    run, buffers = _run_at(address), address + _RUN_BYTES
+    counters = buffers + 8 * run.buffer_count
+    if seat >= run.seats:
+        return
+    local = run.local + seat * run.local_bytes
+    for index in range(run.phase_count):
+        phase = _phase_at(run.phases + index * _PHASE_BYTES)
+        claimed, finished = 2 * index, 2 * index + 1
+        first = increase(counters, claimed, phase.batch)
+        while first < phase.tasks:
+            for task in range(first, min(first + phase.batch, phase.tasks)):
+                invoke(phase.kernel, phase.plan, task, buffers, local)
+            increase(counters, finished, min(phase.batch, phase.tasks - first))
+            first = increase(counters, claimed, phase.batch)
+        while observe(counters, finished) < phase.tasks:
+            _yield()
+
+
+@helper
+def _lead(run: int, pool: int) -> None:
+    """Do a run, with the pool's help unless there is none or another caller has it."""
+    helped = pool != 0 and increase(pool, CALLERS, 1) == 0
+    if helped:
+        increase(pool, OPEN_RUN, run)
+        _lock(pool + MUTEX)
+        increase(pool, EPOCH, 1)
+        _unlock(pool + MUTEX)
+        _wake_all(pool + CONDITION)
+    _take_part(run, 0)
+    if helped:
+        increase(pool, OPEN_RUN, -run)
+        while increase(pool, GUESTS, 0):  # the run's memory must outlive its last reader
+            _yield()
+    if pool:
+        increase(pool, CALLERS, -1)
+
+
+@helper
+def _follow(pool: int) -> None:
+    while True:
+        epoch = observe(pool, EPOCH)
+        increase(pool, GUESTS, 1)
+        run = increase(pool, OPEN_RUN, 0)
+        if run:
+            _take_part(run, increase(run, _SEATED, 1))
+        increase(pool, GUESTS, -1)
+        spins = 0
+        while observe(pool, EPOCH) == epoch and spins < _SPINS:
+            spins += 1
+            _yield()
+        if spins == _SPINS:
+            _lock(pool + MUTEX)
+            while observe(pool, EPOCH) == epoch:
+                _sleep(pool + CONDITION, pool + MUTEX)
+            _unlock(pool + MUTEX)
+
+
+def entry() -> Kernel:
+    def enter(run: int, pool: int) -> None:
+        """A caller brings a run. A thread without one joins the pool for good."""
+        if run:
+            _lead(run, pool)
+        else:
+            _follow(pool)
+
+    return enter
