@@ -12,13 +12,14 @@ from ...ops.kernel.expr import Formula, Instruction
 from ...tensors.dtypes import INT16, DType
 from .drivers import base_address, operand_table
 from .formulas import evaluate
-from .host import BLOCK_BYTES, BLOCK_ROWS
+from .host import BLOCK_BYTES, BLOCK_ROWS, LINE_BYTES
 from .machine import Kernel, emitted, get, helper, invoke, put, record_at, stack
 from .records import NO_TAP, OPERAND_WORDS, Finishing, Product, Side, Tile
 from .vectors import I1, I64, Lanes, Value, element_type
 
 _product_at, _side_at, _finishing_at = record_at(Product), record_at(Side), record_at(Finishing)
 _FINISHING_BYTES = 8 * len(Finishing._fields)
+_RUN_BYTES = min(LINE_BYTES, BLOCK_BYTES)  # what one copy of the packing moves
 _TAPS_AHEAD = 6  # taps often lie a page or more apart, where no hardware prefetcher follows
 _tile_record = stack(len(Tile._fields))
 
@@ -27,7 +28,7 @@ def product(dtype: DType, step: Formula) -> Kernel:
     """Sums of `dtype` by `step`. Without one, each element is a pair of int16 taps."""
     size, pairs = dtype.size, int(not step)
     width = BLOCK_BYTES // size
-    copy_run = emitted(lambda *args: _copy_run(dtype, not step, *args), width)
+    copy_run = emitted(lambda *args: _copy_run(dtype, not step, *args), _RUN_BYTES // size)
     multiply_block = emitted(lambda *args: _multiply_block(dtype, step, *args), width)
 
     @helper
@@ -131,7 +132,7 @@ def _find_runs(
     while start < count:
         panel, lane = divmod(start, width)
         source, length = get(addresses, start), 1
-        longest = min(width - lane, count - start)
+        longest = min(width - lane, count - start, width * _RUN_BYTES // BLOCK_BYTES)
         while length < longest and get(addresses, start + length) == source + length * stride:
             length += 1
         put(runs, 3 * found, source, panel * panel_bytes + lane * (BLOCK_BYTES // width), length)

@@ -138,7 +138,7 @@ def _blocks(
     depth_block = even(depth, _DEPTH_BLOCK, 1)
     wanted = -(-4 * program.threads // groups) if program.threads > 1 else 1
     widest = min(1024, _PANEL_BYTES // (depth_block * dtype.size))
-    column_block = even(breadth, widest, width, min(wanted, breadth // (4 * width) or 1))
+    column_block = even(breadth, widest, width, min(wanted, -(-breadth // 64)))
     column_tasks = -(-breadth // column_block)
     tallest = _SUM_BYTES // (column_block * dtype.size) if depth > depth_block else 1024
     # Each block of rows packs the columns anew, so rows are split only to keep every thread busy.
