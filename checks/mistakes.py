@@ -227,16 +227,19 @@ def wraparound(job: Job) -> Iterator[Mistake]:
     def finish(job: Job, sums: Array) -> Array:
         return products.finish(widened(job, ())[0], sums).astype(job.out.dtype.storage)
 
-    def accumulate(terms: Terms, out: Spec) -> Array:
-        return products.accumulate(terms, out).astype(np.int64).astype(np.int16).astype(np.float64)
+    def accumulate(bias_after: bool, terms: Terms, out: Spec) -> Array:
+        sums = products.accumulate(terms, out)
+        late = bias_after * np.expand_dims(terms.bias, tuple(range(2, sums.ndim)))
+        return np.asarray((sums - late).astype(np.int64).astype(np.int16) + late)
 
     name = f"wrapping to {job.out.dtype} instead of saturating"
     if job.op.terms and job.out.quant:
         yield Mistake("wraparound", name, finish=finish)
     elif _saturates(job):
         yield Mistake("wraparound", name, setup=widened)
-    if _is_8_bit_product(job):
-        yield Mistake("precision", "accumulating in a wrapping int16", accumulate=accumulate)
+    for after in (False, True)[: 1 + ("bias" in job.names)] if _is_8_bit_product(job) else ():
+        name = "accumulating in a wrapping int16" + ", the bias added afterwards," * after
+        yield Mistake("precision", name, accumulate=partial(accumulate, after))
 
 
 def _saturates(job: Job) -> bool:

@@ -93,6 +93,15 @@ def test_a_narrow_accumulator_of_a_matrix_unit_is_named():
     assert "16 products at a time" in str(validate("matmul", x, w, actual=total))
 
 
+def test_an_int16_accumulator_is_named_wherever_the_bias_comes():
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(-127, 128, (2, 12, 64), np.int8)
+    bias, sums = rng.integers(-9000, 9000, 12, np.int32), x.astype(int) @ w.T
+    for actual in (sums + bias).astype("i2").astype("i4"), sums.astype("i2") + bias:
+        report = validate("fully_connected", x, w, bias, to="int32", actual=actual)
+        assert "wrapping int16" in report.tensors[0].findings[0].text
+
+
 def test_the_global_bound_covers_errors_from_neighbouring_outputs():
     x, w = factors(16)
     x[0] *= 1e-6
