@@ -13,7 +13,7 @@ from ..tensors.tensor import Spec, Tensor
 from .bounds import is_float_product
 from .comparison import DEFAULT, judge
 from .expectation import Expectation, expect
-from .findings.diagnosis import known_mistakes, narrowed_inputs
+from .findings.diagnosis import hidden_mistake, known_mistakes
 from .mistakes import narrowed
 from .precision import Narrowing, accepted_narrowings
 from .reports import TensorReport
@@ -62,9 +62,9 @@ def check(
         report.notes += _narrow_accumulator_remarks(expectation, actual)
     if not (report.passed and pair.envelope) or is_equal(pair):
         return report
-    if is_float_product(expectation.job) and (finding := narrowed_inputs(expectation, actual)):
+    if is_float_product(expectation.job) and (finding := hidden_mistake(expectation, actual)):
         report.status, report.findings = "failed", [finding]
-        report.problem = "within the bound, but computed from inputs of lower precision"
+        report.problem = "within the bound, but far nearer to a known mistake than to the reference"
     elif fitted.weakness:
         report.status, report.problem = "inconclusive", fitted.weakness
         report.notes.append(

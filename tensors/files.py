@@ -178,8 +178,7 @@ def _identify(path: str, stream: IO[bytes], dump_format: str | None) -> TensorFi
         return TensorFile(
             path, "safetensors", names, lambda name, *_: reader.read(name), reader.metadata
         )
-    if head.startswith(b"version https://git-lfs"):
-        raise TensoropError("is a Git LFS pointer, not the data; fetch that with git lfs pull")
+    refuse_lfs_pointer(head)
     if not head and not named_dump:
         raise TensoropError("is empty")
     if not dump_format and suffix in (*HEADED_SUFFIXES, *PICKLE_SUFFIXES):
@@ -193,6 +192,11 @@ def _identify(path: str, stream: IO[bytes], dump_format: str | None) -> TensorFi
     return TensorFile(
         path, kind, ("",), lambda name, dtype, shape: headerless.read(content, kind, dtype, shape)
     )
+
+
+def refuse_lfs_pointer(head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise TensoropError("is a Git LFS pointer, not the data; fetch that with git lfs pull")
 
 
 def _content(stream: IO[bytes]) -> Array:

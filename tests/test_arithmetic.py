@@ -280,3 +280,9 @@ def test_edges_that_onnx_defines():
     assert run("resize", np.zeros(10), scales=np.float32(0.7)).shape == (7,)
     assert run("slice", np.arange(5), starts=-10, ends=-20, steps=-1).tolist() == [0]
     assert run("reduce_sum", np.arange(5), axes=[]).tolist() == [10]
+
+
+def test_any_byte_but_zero_is_true(backend):
+    x = np.uint8([255, 0, 2]).view(bool)
+    assert run("not", x, backend=backend).view(np.uint8).tolist() == [0, 1, 0]
+    assert run("equal", x, np.True_, backend=backend).view(np.uint8).tolist() == [1, 0, 1]

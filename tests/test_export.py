@@ -144,3 +144,8 @@ def test_the_demo_files_are_right_and_wrong(cli):
     assert (
         "Padding with 0" in cli(line, *inputs, "--actual", SAMPLES / "demo/wrong.npy", code=1).out
     )
+
+
+def test_an_archive_without_tensors_is_refused(cli):
+    np.savez("empty.npz")
+    assert "no tensors" in cli("export empty.npz --format npy -o out", code=2).err

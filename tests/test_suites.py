@@ -222,3 +222,16 @@ def test_the_acl_suites_hold_every_case():
     assert [groups[f"{op}-verdict"] for op in ("tile", "min", "div")] == [5, 5, 5]
     conversions = Cases([str(SAMPLES / "acl/depth_convert.toml")], Filter(["*16x1-*"]))
     assert len({(s["x.dtype"], s["to"]) for s in (c.settings() for c in conversions)}) == 58
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (f"x.shape = [0x{'f' * 5000}]", "digits"),
+    ],
+    ids=["pointer", "endless"],
+)
+def test_text_that_is_no_suite(cli, text, cause):
+    Path("suite.toml").write_text(text)
+    assert cause in cli("validate cases suite.toml", code=2).err

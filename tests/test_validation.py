@@ -279,3 +279,18 @@ def test_subnormal_halves_may_lose_what_matrix_units_lose_but_not_be_flushed():
     assert passes(2**-20)
     assert passes(2**-20 + 2**-22)  # within 3 roundoffs of 2 * 2^-14 * 32768
     assert not passes(0)
+
+
+@pytest.mark.parametrize("biases", [0, 2])
+def test_a_wrong_bias_fails_inside_the_bound(biases):
+    rng = np.random.default_rng(0)
+    x, weights, bias = (rng.standard_normal(s, np.float32) for s in ((9, 4608), (16, 4608), 16))
+    bias *= 0.05
+    assert validate("fully_connected", x, weights, bias, actual=x @ weights.T + bias).passed
+    report = validate("fully_connected", x, weights, bias, actual=x @ weights.T + biases * bias)
+    [tensor] = report.to_json()["tensors"]
+    assert (report.passed, tensor["mismatches"], tensor["findings"][0]["kind"]) == (
+        False,
+        0,
+        "bias",
+    )

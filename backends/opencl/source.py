@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ops.kernel.expr import Expr, Formula, Instruction, trace
 from ...ops.kernel.views import Buffer, View, constant
-from ...tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
+from ...tensors.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from ...tensors.errors import Unsupported
 from ...tensors.tensor import MAX_RANK
 from ..spelling import spelling
@@ -64,7 +64,7 @@ def _spell(formula: Formula, step: Instruction) -> str:
         case "scalar":
             return f"view{payload}"
         case "load":
-            return f"item.element{payload}"
+            return f"item.element{payload}" + " != 0" * (dtype is BOOL)
         case "take":
             return f"view{payload}[item.place.at[{payload}] + {names[0]}]"
         case "bitcast":

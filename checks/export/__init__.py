@@ -65,6 +65,8 @@ class Exporter:
     def export(self, target: str, dump: Dump) -> list[str]:
         """Write one source. A lone tensor or a C header is a file, and anything else a folder."""
         tensors = {name: dump.read(name) for name in dump.sources}
+        if not tensors:
+            raise TensoropError(f"{dump.label}: holds no tensors")
         is_case = "op" in dump.metadata and split_reference(dump.label)[1] is None
         golden = golden_of(dump.label, tensors, dump.metadata) if is_case else None
         base, suffix = os.path.join(self.folder, target), _SUFFIXES[self.format]

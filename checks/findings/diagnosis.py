@@ -69,34 +69,46 @@ def _spread(values: Array, count: int) -> Array:
     return np.asarray(values[(np.arange(count) * 0.6180339887 % 1 * values.size).astype(np.intp)])
 
 
-def narrowed_inputs(expectation: Expectation, actual: Tensor) -> Finding | None:
-    """Notice factors that were cut to a narrow format, which a long sum's bound would hide."""
+def hidden_mistake(expectation: Expectation, actual: Tensor) -> Finding | None:
+    """Notice what a long sum's bound would hide: narrowed factors, or a wrong bias."""
     job, whole = expectation.job, expectation.terms
     sample = _Sample.around(_spread(np.arange(job.out.size), 4 * _SAMPLE), whole, actual, _SAMPLE)
     terms = sample.of(whole)
     x = terms.x.reshape(len(terms.x), terms.taps, sample.positions.size)
 
-    def distance(weights: Array, x: Array) -> float:
-        sums = weights @ x + terms.bias[..., None]
+    def distance(products: Array, biases: int = 1) -> float:
+        sums = products + biases * terms.bias[..., None]
         return _rms(sample.actual - round_to_float(sums, job.out.dtype))
 
-    true = distance(terms.weights, x)
+    true = distance(products := terms.weights @ x)
     # An error no larger than the accumulator's own noise may lie near anything by chance.
     if true <= 2 * accumulator_of(job, expectation.tolerance).roundoff * _rms(absolute_sums(terms)):
         return None
-    dtype = job.inputs[0].dtype
-    distances = {n: distance(n(terms.weights), n(x)) for n in narrowings_of(dtype)}
+    dtype, factors = job.inputs[0].dtype, " and ".join(job.names[:2])
+    narrowed = {n: distance(n(terms.weights) @ n(x)) for n in narrowings_of(dtype)}
     for accepted in accepted_narrowings(dtype, expectation.tolerance.input_precision):
-        true = min(true, distances.pop(accepted))
-    best = min(distances, key=distances.__getitem__, default=None)
-    if best is None or distances[best] * _CLOSER >= true:
+        true = min(true, narrowed.pop(accepted))
+    rivals: list[tuple[float, str, str, str | None]] = [
+        (distance(products, 0), "bias", "without the bias", None),
+        (distance(products, 2), "bias", "with the bias added twice", None),
+    ]
+    for narrowing, apart in narrowed.items():
+        rivals.append(
+            (
+                apart,
+                "precision",
+                f"for {factors} {narrowing}",
+                f"--input-precision {narrowing.precision}",
+            )
+        )
+    apart, kind, words, option = min(rivals, key=lambda rival: rival[0])
+    if apart * _CLOSER >= true:
         return None
     text = (
-        f"On {sample.actual.size:,} sampled elements your output is {distances[best]:.2g} (RMS) "
-        f"from the result for {' and '.join(job.names[:2])} {best}, "
-        f"but {true:.2g} from the true one."
+        f"On {sample.actual.size:,} sampled elements your output is {apart:.2g} (RMS) "
+        f"from the result {words}, but {true:.2g} from the true one."
     )
-    return Finding("precision", text, f"--input-precision {best.precision}")
+    return Finding(kind, text, option)
 
 
 def known_mistakes(expectation: Expectation, evidence: Evidence) -> list[Finding]:

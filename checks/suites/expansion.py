@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from ...tensors.errors import TensoropError, about, unknown
+from ...tensors.files import refuse_lfs_pointer
 
 MAX_CASES = 10_000_000
 MAX_CHOICES = 250_000  # groups and the values that they list
@@ -103,13 +104,20 @@ def load_suite(path: str) -> Suite:
             with open(path, encoding="utf-8-sig") as file:
                 text = file.read(MAX_LENGTH + 1)
         except UnicodeDecodeError:
-            raise TensoropError("is not UTF-8 text, as a suite must be") from None
+            raise TensoropError(
+                "is not UTF-8 text, as a suite must be; a golden must be a file, not a pipe"
+            ) from None
         if len(text) > MAX_LENGTH:
             raise TensoropError(f"a suite holds at most {MAX_LENGTH:,} characters")
+        refuse_lfs_pointer(text[:64].encode())
         try:
             table = tomli.loads(text)
         except (ValueError, RecursionError) as error:
             raise TensoropError(f"not TOML: {error}") from None
+        if re.search(
+            r"\b0[xob][0-9A-Fa-f_]{1000}", text
+        ):  # too long for Python to print in an error
+            raise TensoropError("holds an integer of 1,000 digits or more")
         if not table:
             raise TensoropError("is empty; a suite needs at least an op")
         root = _group({"name": Path(path).stem, **table}, {}, frozenset(), count(), 0)
