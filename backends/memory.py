@@ -11,7 +11,7 @@ from ..tensors.dtypes import Array
 from ..tensors.tensor import Spec
 
 _REUSED_BYTES = range(128 << 10, 256 << 20)
-_LINE = 64
+_PAGE = 4096
 _idle: deque[Array] = deque(maxlen=2)
 
 
@@ -20,8 +20,10 @@ def allocate(spec: Spec) -> Array:
     nbytes = spec.nbytes
     if nbytes not in _REUSED_BYTES:
         return np.empty(spec.shape, spec.dtype.storage)
-    block = _block(nbytes + _LINE)
-    start = -block.ctypes.data % _LINE
+    block = _block(nbytes + _PAGE)
+    # Large inputs start just after a page does. A store at the same place in its page would look
+    # to the CPU as if it fed the next load, and stall it.
+    start = (_PAGE // 2 - block.ctypes.data) % _PAGE
     # The memoryview stops numpy from tying later views to `block` itself: they all hold `owner`.
     owner = np.frombuffer(block.data[start : start + nbytes], spec.dtype.storage)
     weakref.finalize(owner, _idle.append, block).atexit = False

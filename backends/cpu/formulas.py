@@ -122,5 +122,7 @@ def _convert_half(lanes: Lanes, value: Value, source: DType) -> Value:
         software = unpack_float if source is FLOAT16 else lambda x: pack_float(x, FLOAT16)
         return _expand(lanes, software, source, value)
     if source is FLOAT16:
-        return builder.fpext(builder.bitcast(value, halves), lanes.vector(ir.FloatType()))
+        wide = builder.fpext(builder.bitcast(value, halves), lanes.vector(ir.FloatType()))
+        # Unfenced, LLVM moves comparisons back to float16, which it then does lane by lane.
+        return lanes.call(f"llvm.arithmetic.fence.v{lanes.count}f32", wide.type, wide)
     return builder.bitcast(builder.fptrunc(value, halves), lanes.vector(ir.IntType(16)))

@@ -169,8 +169,7 @@ def _finish(
                 address = get(buffers, view.buffer) + get(view.groups, group)
                 address += i * view.row_outer + j * view.row_middle + k * view.row_inner
                 address += p * view.column_outer + q * view.column_middle + r * view.column_inner
-                steps = view.row_inner, view.column_inner, 0, 0, BLOCK_ROWS * view.row_inner
-                put(table, index * OPERAND_WORDS, address, *steps)
+                put(table, index * OPERAND_WORDS, address, view.row_inner, view.column_inner, 0, 0, 0)
             put(table, OPERAND_WORDS, sums + row * pitch + column * size, pitch, size, 0, 0, 0)
             put(tile, 0, tall, wide, wide, 1, 1, plan.streaming)
             invoke(plan.finish, tile, table)

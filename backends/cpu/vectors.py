@@ -86,10 +86,10 @@ class Lanes:
             merged.add_incoming(*result)
         return merged
 
-    def prefetch(self, address: Value, nbytes: int) -> None:
+    def prefetch(self, address: Value, nbytes: int, to_write: bool = False) -> None:
         for offset in range(0, nbytes, host.LINE_BYTES):
             line = self.builder.inttoptr(self.builder.add(address, I64(offset)), I8.as_pointer())
-            self.call("llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
+            self.call("llvm.prefetch.p0", ir.VoidType(), line, I32(int(to_write)), I32(3), I32(1))
 
     def access(self, stride: Value, safe: Value, dtype: DType) -> Value:
         """How `load` may read: `safe` says that a vector or two past any element is readable."""
@@ -195,7 +195,8 @@ class Lanes:
             return store
 
         def through_the_cache() -> Value:
-            self.prefetch(builder.add(address, ahead), size * self.count)
+            with builder.if_then(builder.icmp_signed("!=", ahead, I64(0)), likely=False):
+                self.prefetch(builder.add(address, ahead), size * self.count, to_write=True)
             self.write(address, value)
 
         def whole() -> Value:
