@@ -15,18 +15,32 @@ _TEMPLATES: dict[str, Any] = {
     "product": gemm.product,
 }
 
+# numba's own wrapper reports exceptions through Python, and no kernel raises one.
+_WRAPPER = """
+declare i32 @"{native}"(ptr, ptr, {parameters})
+define void @{symbol}({parameters}) {{
+  %result = alloca ptr
+  %exception = alloca ptr
+  %status = call i32 @"{native}"(ptr %result, ptr %exception, {parameters})
+  ret void
+}}
+"""
+
 
 def compile_kernel(symbol: str, template: str, arguments: tuple[Any, ...]) -> bytes:
-    function = _TEMPLATES[template](*arguments)
-    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
-    compiled = numba.cfunc(signature, error_model="numpy")(function)
+    loop = _TEMPLATES[template](*arguments)
+    count = loop.__code__.co_argcount
+    compiled = numba.cfunc(numba.void(*[numba.int64] * count), error_model="numpy")(loop)
+    wrapper = _WRAPPER.format(
+        symbol=symbol,
+        native=compiled.native_name.removeprefix("cfunc."),
+        parameters=", ".join(f"i64 %word{index}" for index in range(count)),
+    )
     module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.link_in(llvm.parse_assembly(wrapper))
     for value in (*module.functions, *module.global_variables):
-        if value.name == compiled.native_name:
-            value.name = symbol
-        elif not value.is_declaration:
-            value.linkage = "internal"
-    # With the rest internal, LLVM sees that nothing raises and drops numba's error reporting.
+        if value.name != symbol and not value.is_declaration:
+            value.linkage = "internal"  # so that LLVM drops what the kernel does not call
     machine = host.target_machine()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
     builder.getModulePassManager().run(module, builder)

@@ -14,7 +14,7 @@ from .drivers import base_address, operand_table
 from .formulas import evaluate
 from .host import BLOCK_BYTES, BLOCK_ROWS, LINE_BYTES
 from .machine import Kernel, emitted, get, helper, invoke, put, record_at, stack
-from .records import NO_TAP, OPERAND_WORDS, Finishing, Product, Side, Tile
+from .records import NO_TAP, OPERAND_WORDS, SLACK, Finishing, Product, Side, Tile
 from .vectors import I1, I64, Lanes, Value, element_type
 
 _product_at, _side_at, _finishing_at = record_at(Product), record_at(Side), record_at(Finishing)
@@ -169,12 +169,18 @@ def _finish(
                 address = get(buffers, view.buffer) + get(view.groups, group)
                 address += i * view.row_outer + j * view.row_middle + k * view.row_inner
                 address += p * view.column_outer + q * view.column_middle + r * view.column_inner
-                put(table, index * OPERAND_WORDS, address, view.row_inner, view.column_inner, 0, 0, 0)
-            put(table, OPERAND_WORDS, sums + row * pitch + column * size, pitch, size, 0, 0, 0)
+                _describe(table, index, address, view.row_inner, view.column_inner, 0)
+            _describe(table, 1, sums + row * pitch + column * size, pitch, size, SLACK)
             put(tile, 0, tall, wide, wide, 1, 1, plan.streaming)
             invoke(plan.finish, tile, table)
             column += wide
         row += tall
+
+
+@helper
+def _describe(table: int, index: int, address: int, row: int, column: int, slack: int) -> None:
+    """Write an `Operand` that has no taps and prefetches nothing."""
+    put(table, index * OPERAND_WORDS, address, row, column, 0, 0, 0, slack)
 
 
 def _word(lanes: Lanes, table: Value, index: Value) -> Value:

@@ -67,7 +67,7 @@ def plan_product(
         depth_block=depth_block,
         scalars=program.table([program.place(view)[1] for view in scalars]),
         finish=kernel("mapping", lanes_of(finishing), finishing),
-        streaming=is_streamed(out) and min(column_side.run, wide) >= 1024,
+        streaming=is_streamed(views) and min(column_side.run, wide) >= 1024,
         operand_count=len(operands),
         operands=program.table(operands),
         row_offsets=program.reserve(LOCAL, 8 * (tall + BLOCK_ROWS)),

@@ -21,13 +21,13 @@ from .records import (
     MUTEX,
     POOL_BYTES,
     SHARED,
+    SLACK,
     Phase,
     Run,
 )
 
 _CYCLES_A_THREAD = 40_000  # less work than this does not repay waking one
 _KEPT_SCRATCH = 128 << 20  # bytes that a thread holds on to, to spare the next call's page faults
-_SLACK = 576  # no multiple of 512, so that equal buffers fall in different cache sets
 
 
 class Program:
@@ -49,7 +49,7 @@ class Program:
     def reserve(self, scratch: int, nbytes: int) -> int:
         """The offset of new LOCAL or SHARED scratch, with room for vectors to overhang."""
         offset = self.scratch_bytes[scratch]
-        self.scratch_bytes[scratch] += -(-nbytes // LINE_BYTES) * LINE_BYTES + _SLACK
+        self.scratch_bytes[scratch] += -(-nbytes // LINE_BYTES) * LINE_BYTES + SLACK
         return offset
 
     def make_local(self, buffer: Buffer, nbytes: int) -> None:
@@ -71,7 +71,7 @@ class Program:
     def end_of(self, view: View) -> int:
         """The offset at which the readable memory behind a view ends."""
         number, start = self.place(view._replace(offset=0))
-        return start + view.buffer.nbytes + (_SLACK if number == SHARED else 0)
+        return start + view.buffer.nbytes + (SLACK if number == SHARED else 0)
 
     def add(self, phase: Phase, cycles: float) -> None:
         self._phases.extend(phase)
@@ -91,7 +91,9 @@ class Program:
         )
         buffers = [0, shared[1], *[array.ctypes.data for array in arrays]]
         run = Run(self._address, self._phase_count, len(buffers), seats, 1, local_bytes, local[1])
-        words = (ctypes.c_int64 * (len(run) + len(buffers) + 2 * self._phase_count))(*run, *buffers)
+        words = (ctypes.c_int64 * (len(run) + len(buffers) + (seats + 1) * self._phase_count))(
+            *run, *buffers
+        )
         _entry()(words, _pool(os.getpid()).with_threads(seats - 1) if seats > 1 else 0)
 
 

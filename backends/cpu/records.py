@@ -10,6 +10,8 @@ LOCAL = -1  # the running thread's own scratch
 ABSOLUTE = 0
 SHARED = 1  # scratch that all threads see
 FIRST_ARGUMENT = 2
+# Bytes behind all scratch; no multiple of 512, so that equal buffers fall in different cache sets.
+SLACK = 576
 
 # The pool: counters at these indices, a line apart; then a pthread mutex and condition, in bytes.
 CALLERS, OPEN_RUN, EPOCH, GUESTS = 0, 8, 16, 24
@@ -17,7 +19,8 @@ MUTEX, CONDITION, POOL_BYTES = 256, 384, 512
 
 
 class Run(NamedTuple):
-    """One call. The buffers' addresses follow it, and then two counters for each phase."""
+    """One call. The buffers' addresses follow it, and then counters for each phase: of the tasks
+    finished, and of those claimed from each seat's share."""
 
     phases: int
     phase_count: int
@@ -57,6 +60,7 @@ class Operand(NamedTuple):
     tap_row: int = 0
     tap_column: int = 0
     ahead: int = 0  # how far past each load to prefetch
+    slack: int = 0  # bytes known to be readable past the last element
 
 
 class Sweep(NamedTuple):

@@ -10,11 +10,11 @@ from .host import AHEAD_BYTES, LINE_BYTES
 from .loader import kernel
 from .passes import Pass, mapping
 from .program import Program
-from .records import MAX_OPERANDS, Operand, Phase, Sweep, Tile
+from .records import LOCAL, MAX_OPERANDS, SHARED, SLACK, Operand, Phase, Sweep, Tile
 
 TASK_ELEMENTS = 1 << 16
 FUSED_ELEMENTS = 1 << 13  # a task of several passes should stay in the first-level cache
-STREAMING_BYTES = 28 << 20  # an output this large would leave the cache before it is read
+_STREAMING_BYTES = 32 << 20
 _LONG_ROW_BYTES = 4096
 _CROSSWISE = 64  # rows that a task of a transposition takes at least
 
@@ -64,7 +64,7 @@ def plan_fused(
     passes, sizes = _merged([work for work in passes if work.views[0].size], shared)
     if not passes:
         return
-    weight = max(math.prod(work.views[0].shape[len(sizes) :]) for work in passes)
+    weight = max(math.prod(work.views[0].shape[len(sizes) : -work.taps or None]) for work in passes)
     items = max(least, (TASK_ELEMENTS if len(passes) == 1 else FUSED_ELEMENTS) // weight)
     axis = next(axis for axis in range(len(sizes)) if math.prod(sizes[axis + 1 :]) <= items)
     block = min(sizes[axis], items // math.prod(sizes[axis + 1 :]))
@@ -162,13 +162,14 @@ def _sweep(program: Program, work: Pass, grid: int, following: int, fused: bool)
         ahead = view.strides[grid - 1] * size if next_task else _ahead(part, width)
         if view is out and width == part.shape[-1]:  # stores in a stream are better left alone
             ahead = 0
-        table += (buffer, *Operand(offset, *own)._replace(ahead=ahead))
+        slack = SLACK if buffer in (LOCAL, SHARED) else 0
+        table += (buffer, *Operand(offset, *own)._replace(ahead=ahead, slack=slack))
         table += (stride * size for stride in (*view.strides[:grid], *part.strides[:-2]))
 
     *repeats, rows, columns = parts[0].shape
     step, row_bytes = parts[0].strides[-1], width * out.dtype.size
     whole_lines = row_bytes >= (_LONG_ROW_BYTES if row_bytes % LINE_BYTES else 256)
-    streaming = step == 1 and whole_lines and is_streamed(out)
+    streaming = step == 1 and whole_lines and is_streamed(work.views)
     tile = Tile(rows, columns, width, *out.shape[end:])._replace(streaming=streaming)
     if work.taps and 2 * columns <= lanes:  # idle lanes would be paid for at every tap
         lanes //= 2
@@ -198,5 +199,9 @@ def _ahead(tile: View, width: int) -> int:
     return AHEAD_BYTES
 
 
-def is_streamed(out: View) -> bool:
-    return out.buffer.slot is not None and out.size * out.dtype.size >= STREAMING_BYTES
+def is_streamed(views: Sequence[View]) -> bool:
+    """Whether a large output would be gone from the cache before anything could read it."""
+    out = views[0]
+    if out.buffer.slot is None or out.size * out.dtype.size < _STREAMING_BYTES // 4:
+        return False
+    return sum(buffer.nbytes for buffer in {view.buffer for view in views}) >= _STREAMING_BYTES

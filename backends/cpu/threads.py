@@ -24,13 +24,18 @@ def _take_part(address: int, seat: int) -> None:
     local = run.local + seat * run.local_bytes
     for index in range(run.phase_count):
         phase = _phase_at(run.phases + index * _PHASE_BYTES)
-        claimed, finished = 2 * index, 2 * index + 1
-        first = increase(counters, claimed, phase.batch)
-        while first < phase.tasks:
-            for task in range(first, min(first + phase.batch, phase.tasks)):
-                invoke(phase.kernel, phase.plan, task, buffers, local)
-            increase(counters, finished, min(phase.batch, phase.tasks - first))
-            first = increase(counters, claimed, phase.batch)
+        finished = index * (run.seats + 1)
+        # Each seat starts on its own share, whose memory its cache may hold from the phase or the
+        # call before, and then helps with the others'.
+        for turn in range(run.seats):
+            share = (seat + turn) % run.seats
+            start, end = phase.tasks * share // run.seats, phase.tasks * (share + 1) // run.seats
+            first = start + increase(counters, finished + 1 + share, phase.batch)
+            while first < end:
+                for task in range(first, min(first + phase.batch, end)):
+                    invoke(phase.kernel, phase.plan, task, buffers, local)
+                increase(counters, finished, min(phase.batch, end - first))
+                first = start + increase(counters, finished + 1 + share, phase.batch)
         while observe(counters, finished) < phase.tasks:
             _yield()
 

@@ -15,6 +15,7 @@ from .machine import Kernel, emitted, record_at
 from .records import OPERAND_WORDS, Operand, Tile
 from .vectors import ACCESS_BITS, CONTIGUOUS, EVERY_OTHER, I64, REPEATED, Lanes, Value, element_type
 
+_LONG_ROW = 12  # steps
 _FOLD_BLOCK = 1 << 13  # a long sum goes in blocks, which keeps its rounding error small
 _tile_at, _operand_at = record_at(Tile), record_at(Operand)
 
@@ -49,7 +50,7 @@ def _classifier(count: int, loads: Sequence[Instruction]) -> Any:
     def emit(lanes: Lanes, tile_address: Value, table: Value, overhang: Value) -> Value:
         builder, tile, ways = lanes.builder, _tile(lanes, tile_address), I64(0)
         for position, leaf in enumerate(loads):
-            last, *strides, _ = operand = _operand(lanes, table, leaf.payload)
+            last, *strides, _, slack = operand = _operand(lanes, table, leaf.payload)
             for size, stride in zip(
                 (tile.rows, tile.columns, tile.tap_rows, tile.tap_columns), strides, strict=True
             ):
@@ -58,8 +59,9 @@ def _classifier(count: int, loads: Sequence[Instruction]) -> Any:
                     last, builder.select(builder.icmp_signed(">", reach, I64(0)), reach, I64(0))
                 )
             # Anything before the tile's last element is the same buffer, so only that one matters.
-            safe = lanes.stays_in_page(
-                last, builder.mul(builder.add(overhang, I64(1)), operand.column)
+            span = builder.mul(builder.add(overhang, I64(1)), operand.column)
+            safe = builder.or_(
+                lanes.stays_in_page(last, span), builder.icmp_signed("<=", span, slack)
             )
             way = lanes.access(operand.column, safe, leaf.dtype)
             ways = builder.or_(ways, builder.shl(way, I64(position * ACCESS_BITS)))
@@ -140,12 +142,13 @@ def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ())
         tile, out = _tile_at(tile_address), _operand_at(table)
         whole, ragged = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
         streaming = tile.streaming and out.address % size == 0
+        aligns = streaming or (out.column == size and tile.width >= _LONG_ROW * count)
         left = 0
         while left < tile.columns:
             right = min(left + tile.width, tile.columns)
             for row in range(tile.rows):
                 column, end = left, left + count
-                if streaming:  # a short first step aligns the rest, as such stores demand
+                if aligns:  # a short first step aligns the stores that follow
                     end -= (out.address + row * out.row + left * size) % alignment // size
                 while column < right:
                     active = min(end, right) - column
