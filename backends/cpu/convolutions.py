@@ -119,12 +119,21 @@ def _staged(
     return staged.broadcast((*factor.view.shape[:-2], *staged.shape[-2:]))
 
 
+def _runs_along_filters(launch: Convolve) -> bool:
+    """Vectors run along whichever side is contiguous in the output, if that is long enough."""
+    out, weights = launch.out, launch.weights.view
+    filters, pixels = out.shape[-3], math.prod(out.shape[axis] for axis in _PIXELS)
+    if filters < 8 or (out.strides[-3] != 1 and math.prod(out.shape[-2:]) > 1):
+        return False
+    # Where packing must transpose either side, the smaller is worth scattered stores.
+    transposed = launch.window == _POINT and weights.strides[-3] == 1 and weights.shape[-3] >= 256
+    return not (transposed and 32 <= pixels <= filters // 4)
+
+
 def _plan_packed(program: Program, launch: Convolve) -> None:
     out, dtype = launch.out, launch.accumulator
     pairs = dtype.is_integer and not launch.step
-    # Vectors run along whichever side is contiguous in the output, if that is long enough.
-    planar = out.strides[-3] != 1 and math.prod(out.shape[-2:]) > 1
-    channels_last = not planar and out.shape[-3] >= 8
+    channels_last = _runs_along_filters(launch)
     element = INT16 if pairs else dtype
     taps = (-2, -1, -3) if channels_last and not launch.step else (-3, -2, -1)
     # The rows are read in place, tap by tap, so their taps should be neighbours.

@@ -160,8 +160,8 @@ def _sweep(program: Program, work: Pass, grid: int, following: int, fused: bool)
         # Later passes find their block in the cache, and have time to fetch the next task's.
         next_task = fused and part.size <= TASK_ELEMENTS
         ahead = view.strides[grid - 1] * size if next_task else _ahead(part, width)
-        if view is out and width == part.shape[-1]:  # stores in a stream are better left alone
-            ahead = 0
+        if view is out and not next_task and width == part.shape[-1]:
+            ahead = 0  # prefetching only slows a plain stream of stores
         slack = SLACK if buffer in (LOCAL, SHARED) else 0
         table += (buffer, *Operand(offset, *own)._replace(ahead=ahead, slack=slack))
         table += (stride * size for stride in (*view.strides[:grid], *part.strides[:-2]))
