@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from ...ops.kernel.launches import copy
-from ...ops.kernel.views import Buffer, View, merge_axes
+from ...ops.kernel.views import Buffer, View, merge_axes, scratch
 from ...tensors.tensor import Shape
 from .host import AHEAD_BYTES, LINE_BYTES
 from .loader import kernel
@@ -16,20 +16,27 @@ TASK_ELEMENTS = 1 << 16
 FUSED_ELEMENTS = 1 << 13  # a task of several passes should stay in the first-level cache
 _STREAMING_BYTES = 32 << 20
 _LONG_ROW_BYTES = 4096
+_RUN_BYTES = 16 << 10
 _CROSSWISE = 64  # rows that a task of a transposition takes at least
 
 
 def plan_map(program: Program, work: Pass) -> None:
-    """Where short rows repeat in large blocks, as in tile, one block is made and then copied."""
+    """Where short rows repeat along outer axes, as in tile, a task makes a long run of them once,
+    in its cache, and copies that to every place."""
     out, *inputs = views = merge_axes(work.views)
-    for axis in range(out.rank - 2):
-        block = out.transpose(*range(axis + 1, out.rank))
-        repeats = all(view.strides[axis] == 0 for view in inputs) and block.is_dense()
-        if repeats and out.shape[-1] < _LONG_ROW_BYTES // out.dtype.size <= block.size:
-            plan_map(program, work._replace(views=[view.slice(axis, 0, 1) for view in views]))
-            work = mapping(copy(out.slice(axis, 1, out.shape[axis] - 1), out.slice(axis, 0, 1)))
-            break
-    plan_alone(program, work)
+    outer = range(out.rank - 2)
+    repeated = [axis for axis in outer if all(view.strides[axis] == 0 for view in inputs)]
+    shared = [axis for axis in outer if axis not in repeated]
+    short = shared and out.shape[-1] * out.dtype.size < _LONG_ROW_BYTES
+    if not (short and repeated and out.is_dense() and math.prod(out.shape[-2:]) <= TASK_ELEMENTS):
+        plan_alone(program, work)
+        return
+    out, *inputs = (view.transpose(*shared, *repeated, -2, -1) for view in views)
+    once = (*out.shape[: len(shared)], *[1] * len(repeated), *out.shape[-2:])
+    run = scratch(out.dtype, once)
+    making = work._replace(views=[run, *(view.laid(once, view.strides) for view in inputs)])
+    least = -(-_RUN_BYTES // (math.prod(once[-2:]) * out.dtype.size))
+    plan_fused(program, [making, mapping(copy(out, run))], len(shared), [run.buffer], least)
 
 
 def plan_alone(program: Program, work: Pass) -> None:
