@@ -121,8 +121,9 @@ def _fixed_point_sums(weights: Array, x: Array, bias: Array, dtype: DType, bits:
     room = signed(2 * wide.size) if can_saturate else wide
     total = np.zeros((*weights.shape[:2], x.shape[2]), room.storage)
     lowest, highest = np.array([wide.min, wide.max], room.storage)
+    term = np.empty(total.shape, wide.storage)
     for k in range(x.shape[1]):
-        term = weights[:, :, k, None] * x[:, None, k]
+        np.multiply(weights[:, :, k, None], x[:, None, k], out=term)
         term += half
         term >>= bits
         total += term

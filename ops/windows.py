@@ -45,8 +45,12 @@ def windows(
 ) -> Array:
     """A view [..., Ho, Wo, Kh, Kw] of image [..., H, W], padded with `fill`."""
     if any(pad):
-        widths = [(0, 0)] * (image.ndim - 2) + [(pad[0], pad[2]), (pad[1], pad[3])]
-        image = np.pad(image, widths, constant_values=np.array(fill, image.dtype))
+        *planes, height, width = image.shape
+        padded = np.full(
+            (*planes, pad[0] + height + pad[2], pad[1] + width + pad[3]), fill, image.dtype
+        )
+        padded[..., pad[0] : pad[0] + height, pad[1] : pad[1] + width] = image
+        image = padded
     span = [dilation[axis] * (kernel[axis] - 1) + 1 for axis in (0, 1)]
     view: Array = sliding_window_view(image, span, axis=(-2, -1))
     return view[..., :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]

@@ -1,7 +1,6 @@
 """The errors that users are meant to read."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class TensoropError(ValueError):
@@ -29,14 +28,17 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> TensoropError:
     return TensoropError(message)
 
 
-@contextmanager
-def about(subject: object) -> Iterator[None]:
+class about:  # a class, since a suite enters dozens for each case and a generator is far slower
     """Put the file, case or option concerned in front of any error inside."""
-    try:
-        yield
-    except TensoropError as error:
-        raise type(error)(f"{subject}: {error}") from None
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise TensoropError(f"{subject}: {error.strerror or error}") from None
+
+    def __init__(self, subject: object) -> None:
+        self.subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, TensoropError):
+            raise type(error)(f"{self.subject}: {error}") from None
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            raise TensoropError(f"{self.subject}: {error.strerror or error}") from None

@@ -98,7 +98,7 @@ def parse_quant(value: Any) -> Quant:
 
 
 def parse_integer(value: Any) -> int:
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+    if type(value) is int or isinstance(value, np.integer):
         return int(value)
     if isinstance(value, str) and re.fullmatch(r"\s*[-+]?[0-9]{1,40}\s*", value):
         return int(value)

@@ -1,5 +1,6 @@
 """Work on many cases, spread over processes and handed back in order."""
 
+import gc
 import os
 import signal
 import threading
@@ -66,6 +67,7 @@ def _start(work: Callable[[Any], Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides how to stop
     threadpool_limits(1)
     _keep_freed_memory()
+    gc.freeze()  # what is loaded stays, and collections need not look at it again
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

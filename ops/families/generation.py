@@ -66,10 +66,11 @@ def _drawn(size: int, dtype: DType, low: float, high: float, seed: int) -> Array
         block = out[start : start + _BLOCK]
         words: Array = stream.random_raw(block.size)
         if dtype.is_float:
-            share = (words >> 11) * 2.0**-53
+            share = (words >> 11).view(np.int64) * 2.0**-53
             block[:] = encode(np.clip(low * (1 - share) + high * share, low, high), dtype)
         else:
             count = int(high - low) + 1
-            rests = words % count if count & (count - 1) else words & (count - 1)  # as %, sooner
+            # The remainder, by a mask or by numpy's vectorized quotient, which % is not.
+            rests = words - words // count * count if count & (count - 1) else words & (count - 1)
             np.add(rests, np.uint64(low % 2**64), out=block, casting="unsafe")
     return out
