@@ -64,7 +64,8 @@ def _work(job: Job) -> float:
     """Roughly the elements that the reference would pass over."""
     if job not in _works:
         total: float = max(spec.size for spec in (*job.inputs, job.out))
-        for launch in job.launches() if job.op.kernel and not job.op.elementwise else ():
+        may_have_windows = job.op.kernel and not job.op.elementwise and job.out.size
+        for launch in job.launches() if may_have_windows and total < _SMALL_JOB else ():
             if isinstance(launch, Pool):
                 total += job.out.size * math.prod(launch.window.kernel)
             elif isinstance(launch, Convolve):

@@ -1,6 +1,5 @@
 """Rewrites of launches that any backend may want before it runs its own loop templates."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from ..ops.kernel.expr import Expr, literal, load, remap
@@ -80,5 +79,4 @@ class _Pieces:
 def _plain(
     out: View, shape: tuple[int, ...], axes: tuple[int, ...], fold: Fold, term: Expr
 ) -> Reduce:
-    assert out.size * math.prod(shape[axis] for axis in axes) == math.prod(shape)
     return Reduce(out, shape, axes, [Fold(fold.combine, fold.neutral, lambda: term)], lambda x: x)

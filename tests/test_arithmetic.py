@@ -8,6 +8,9 @@ import pytest
 
 import tensorop
 from tensorop import TensoropError
+from tensorop.backends import choose, open_backend
+from tensorop.jobs import bind
+from tensorop.tensors.tensor import as_tensor
 
 NAN, INF = np.nan, np.inf
 
@@ -286,3 +289,13 @@ def test_any_byte_but_zero_is_true(backend):
     x = np.uint8([255, 0, 2]).view(bool)
     assert run("not", x, backend=backend).view(np.uint8).tolist() == [0, 1, 0]
     assert run("equal", x, np.True_, backend=backend).view(np.uint8).tolist() == [1, 0, 1]
+
+
+def test_auto_weighs_a_job_by_its_taps():
+    def chosen(op, *inputs, **params):
+        return choose(bind(op, [as_tensor(x) for x in inputs], params, None), "auto")
+
+    image = np.zeros((1, 1, 256, 256), "f4")
+    assert chosen("max_pool2d", image, kernel=2) is open_backend("reference", None, None)
+    assert chosen("max_pool2d", image, kernel=63) is open_backend("numba", None, None)
+    assert run("pad", image[:0], pads=[0, 0, 1, 1] * 2, mode="edge").shape == (0, 1, 258, 258)
