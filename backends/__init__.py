@@ -40,6 +40,10 @@ def usable_cpus() -> int:
     return os.cpu_count() or 1
 
 
+def cache_home() -> str:
+    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+
+
 @cache
 def open_backend(name: str, device: str | None = None, threads: int | None = None) -> Backend:
     """Import and start a backend, or raise `Unsupported` saying what to install."""

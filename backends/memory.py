@@ -38,3 +38,9 @@ def _block(nbytes: int) -> Array:
                 return block
             _idle.appendleft(block)
     return np.empty(nbytes, np.uint8)
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed a large block, it stops returning smaller ones to the system, where
+    every temporary array would cost page faults anew."""
+    np.empty(30 << 20, np.uint8)

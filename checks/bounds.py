@@ -8,6 +8,7 @@ import numpy as np
 
 from ..ops import Job
 from ..ops.declaration import Inputs
+from ..ops.folds import gamma
 from ..ops.products import Terms
 from ..tensors.dtypes import FLOAT32, FLOAT64, Array, DType
 from ..tensors.tensor import Tensor
@@ -52,8 +53,7 @@ def product_bound(
     """The worst case of summing K products in any order, around the unrounded `sums`."""
     accumulator = accumulator_of(job, tolerance)
     count = terms.taps + 1
-    spent = count * accumulator.roundoff
-    gamma = _doubling(accumulator) * spent / (1 - spent) if spent < 1 else math.inf
+    growth = _doubling(accumulator) * gamma(count, accumulator.roundoff)
     if tolerance.bound == "global":
         largest = terms.taps * _largest(inputs[0]) * _largest(inputs[1])
         bias = np.abs(terms.bias).reshape(*terms.bias.shape, *[1] * (sums.ndim - 2))
@@ -63,13 +63,13 @@ def product_bound(
         narrow = job.out.dtype.size == 2 and accumulator is FLOAT32
         least = 2.0**job.out.dtype.min_exponent if narrow else 0
         size, sizes = "sum of |x*w|", absolute_sums(terms, least)
-    radius = np.where(sizes > 0, gamma * sizes + count * accumulator.tiny, 0)
+    radius = np.where(sizes > 0, growth * sizes + count * accumulator.tiny, 0)
     twice = "2 * " * (accumulator is FLOAT64)
     text = (
         f"{twice}gamma({count}) * ({size} + |bias|) + half an ulp, "
         f"for {terms.taps} products summed in {accumulator}"
     )
-    return Bound(Rule(text), Envelope(terms.arrange(sums), terms.arrange(radius)), gamma)
+    return Bound(Rule(text), Envelope(terms.arrange(sums), terms.arrange(radius)), growth)
 
 
 def absolute_sums(terms: Terms, least: float = 0) -> Array:

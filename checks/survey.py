@@ -1,7 +1,6 @@
 """Passes over a pair: a quick `Tally` for the verdict, and `Statistics` once it has failed."""
 
 import math
-import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..backends import usable_cpus
+from ..backends.memory import keep_freed_memory
 from ..tensors.dtypes import Array
 from ..tensors.tensor import Box, boxes
 from .pairs import Block, Pair
@@ -246,9 +247,8 @@ def _ordered_map(run: Callable[[Box], Result], cuts: Iterable[Box]) -> Iterator[
     """Unlike `Executor.map`, this keeps only a few results in memory and can stop early."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    # Freeing one large array makes glibc keep the blocks' temporaries instead of unmapping them.
-    np.empty(30 << 20, np.uint8)
-    threads = min(os.cpu_count() or 1, 8)  # more would only queue for the interpreter's lock
+    keep_freed_memory()
+    threads = min(usable_cpus(), 8)  # more would only queue for the interpreter's lock
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for box in cuts:

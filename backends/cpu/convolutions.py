@@ -2,11 +2,10 @@
 
 import math
 import operator
-from collections.abc import Callable
 
 from ...ops.kernel.expr import Expr, literal, load, remap
 from ...ops.kernel.launches import Convolve, Factor, Fold, Reduce, Window, copy
-from ...ops.kernel.numerics import multiply_add
+from ...ops.kernel.numerics import add_product
 from ...ops.kernel.views import View
 from ...tensors.dtypes import FLOAT32, INT16, INT32, DType
 from ...tensors.tensor import Shape
@@ -35,12 +34,6 @@ def plan_convolve(program: Program, launch: Convolve) -> None:
         _plan_packed(program, launch)
 
 
-def _step(launch: Convolve, dtype: DType) -> Callable[[Expr, Expr, Expr], Expr]:
-    if dtype.is_float:
-        return lambda total, a, b: multiply_add(a, b, total)
-    return launch.step or (lambda total, a, b: total + a * b)
-
-
 def _plan_depthwise(program: Program, launch: Convolve) -> None:
     """With one channel there is nothing to pack for: vectors slide along the image."""
     dtype = launch.accumulator
@@ -54,7 +47,7 @@ def _plan_depthwise(program: Program, launch: Convolve) -> None:
             launch.out,
             launch.window.kernel,
             literal(0, dtype),
-            lambda total: _step(launch, dtype)(total, load(taps), load(weights)),
+            lambda total: (launch.step or add_product)(total, load(taps), load(weights)),
             lambda total: launch.finish(total.to(launch.accumulator)),
         )
 
@@ -148,5 +141,5 @@ def _plan_packed(program: Program, launch: Convolve) -> None:
         Factors(weights.transpose(*groups, -4, *taps).expand(-5).expand(-5), _CHANNELS),
     ]
     rows, columns = sides if channels_last else sides[::-1]
-    step = None if pairs else _step(launch, dtype)
+    step = None if pairs else launch.step or add_product
     plan_product(program, out, rows, columns, dtype, step, launch.finish)

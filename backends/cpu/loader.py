@@ -18,6 +18,7 @@ import llvmlite.binding as llvm
 from ...ops.kernel import numerics
 from ...tensors.errors import TensoropError
 from ...tensors.output import atomic_output
+from .. import cache_home
 from . import host
 
 _addresses: dict[tuple[Any, ...], int] = {}
@@ -39,8 +40,7 @@ def kernel(template: str, *arguments: Any) -> int:
 
 def _load(template: str, arguments: tuple[Any, ...]) -> int:
     symbol = f"{template}_{_digest(_toolchain(), repr(arguments).encode()).hex()[:32]}"
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    path = Path(home, "tensorop", "numba", symbol)
+    path = Path(cache_home(), "tensorop", "numba", symbol)
     code = _read_checked(path)
     if code is None:
         from .compiler import compile_kernel

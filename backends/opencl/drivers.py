@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ...tensors.errors import Unsupported
+from .. import cache_home
 from .device import Device
 
 _PROBE = """
@@ -24,15 +25,11 @@ cl.Program(context, "__kernel void probe() {}").build().probe(queue, (1,), (1,))
 """
 
 
-def _cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-
-
 @cache
 def _start() -> tuple[Any, int]:
     # Drivers cache programs by themselves; pyopencl's second cache only adds ways to fail.
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-    folder = _cache_home() / "pocl"
+    folder = Path(cache_home()) / "pocl"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if "POCL_CACHE_DIR" not in os.environ and not os.access(folder, os.W_OK):
@@ -99,7 +96,11 @@ def find_device(wanted: str | None) -> Any:
 def _check_linker(handle: Any) -> None:
     """PoCL aborts the process if it cannot link a kernel, so another process tries first."""
     setting = repr((platform.node(), sys.prefix, _name(handle), shutil.which("ld")))
-    proof = _cache_home() / "tensorop" / f"pocl-{hashlib.sha256(setting.encode()).hexdigest()[:16]}"
+    proof = (
+        Path(cache_home())
+        / "tensorop"
+        / f"pocl-{hashlib.sha256(setting.encode()).hexdigest()[:16]}"
+    )
     if os.path.exists(proof):
         return
     number = opencl().get_platforms().index(handle.platform)

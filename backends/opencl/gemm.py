@@ -12,7 +12,7 @@ import numpy as np
 
 from ...ops.kernel.expr import Expr, literal, load, remap, trace, variable
 from ...ops.kernel.launches import Convolve, Factor, Launch, Map, Pair, Pool, Reduce, Window
-from ...ops.kernel.numerics import widen
+from ...ops.kernel.numerics import add_product, widen
 from ...ops.kernel.views import View, constant, scratch
 from ...tensors.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, Array
 from ..staging import factor_value, scratch_like
@@ -20,7 +20,7 @@ from . import tiles
 from .device import VECTOR_BYTES, Device
 from .source import Dispatch, Kernel, c_type
 from .walks import COLUMN, OUT, ROW, Axis, Walk, axes_of, merged, runs, tiled
-from .windows import add_product, summed
+from .windows import summed
 
 _PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16", INT8: "s8", UINT8: "u8"}
 

@@ -1,6 +1,5 @@
 """Copies between the host's arrays and a device's memory."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...tensors.dtypes import Array
+from .. import usable_cpus
 from .drivers import opencl
 
 _PIECE = 1 << 21
@@ -22,7 +22,7 @@ class Transfers:
 
     def __init__(self, queue: Any, gpu: bool, threads: int | None) -> None:
         self._queue, self._gpu = queue, gpu
-        self._threads = ThreadPoolExecutor(threads or min(8, os.cpu_count() or 1))
+        self._threads = ThreadPoolExecutor(threads or min(8, usable_cpus()))
 
     def upload(self, block: Any, array: Array) -> None:
         cl, queue = opencl(), self._queue

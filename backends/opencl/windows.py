@@ -6,7 +6,7 @@ columns for the last two axes, and the kernel moves along them to the tap that i
 
 from ...ops.kernel.expr import Expr, literal, load, remap, variable
 from ...ops.kernel.launches import Convolve, Fold, Pool, Reduce, Window
-from ...ops.kernel.numerics import multiply_add
+from ...ops.kernel.numerics import add_product
 from ...ops.kernel.views import View
 from ...tensors.dtypes import DType
 from ...tensors.tensor import Shape
@@ -17,10 +17,6 @@ from .walks import COLUMN, ROW, Walk, axes_of, count, merged
 
 _BLOCK = 8  # the most rows, and the most filters, of a work-item
 _UNROLLED = 7  # the largest kernel, stride or dilation that is compiled in
-
-
-def add_product(total: Expr, x: Expr, weight: Expr) -> Expr:
-    return multiply_add(x, weight, total) if total.dtype.is_float else total + x * weight
 
 
 def summed(term: Expr) -> list[Fold]:

@@ -10,8 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-import numpy as np
-
+from ...backends.memory import keep_freed_memory
 from ...tensors.errors import TensoropError
 
 Item = TypeVar("Item")
@@ -27,7 +26,7 @@ def spread(
     work: Callable[[Item], Result], items: Iterable[Item], count: int, processes: int
 ) -> Generator[tuple[Item, Result], None, None]:
     """Each of `count` items with its result. Only a few batches exist at a time."""
-    _keep_freed_memory()
+    keep_freed_memory()
     items, deadline = iter(items), time.monotonic() + ALONE_SECONDS
     for item in items:
         yield item, work(item)
@@ -66,15 +65,9 @@ def _start(work: Callable[[Any], Any]) -> None:
     _work = work
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides how to stop
     threadpool_limits(1)
-    _keep_freed_memory()
+    keep_freed_memory()
     gc.freeze()  # what is loaded stays, and collections need not look at it again
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _keep_freed_memory() -> None:
-    """Once glibc has freed a large block, it stops returning smaller ones to the system, where
-    every temporary array would cost page faults anew."""
-    np.empty(30 << 20, np.uint8)
 
 
 def _exit_with_parent() -> None:

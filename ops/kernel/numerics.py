@@ -210,3 +210,8 @@ def add_saturating(a: Expr, b: Expr) -> Expr:
 def multiply_add(a: Operand, b: Operand, c: Operand) -> Expr:
     """a * b + c, fused where the target can: the last bit may differ between targets."""
     return apply("multiply_add", a, b, c)
+
+
+def add_product(total: Expr, a: Expr, b: Expr) -> Expr:
+    """The usual step of a sum of products: fused for floats, wrapping for integers."""
+    return multiply_add(a, b, total) if total.dtype.is_float else total + a * b
