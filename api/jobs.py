@@ -5,6 +5,8 @@ import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .ops import Job, find_operator
 from .tensors.errors import TensoropError, about, unknown
 from .tensors.files import load_tensor
@@ -17,7 +19,7 @@ _jobs: dict[object, Job] = {}  # backends keep their plans for as long as a job 
 
 def tensor_of(value: Any, like: Spec | None = None) -> Tensor:
     """An array as it is, or the tensor in a file. `like` describes a dump without a header."""
-    if isinstance(value, str | os.PathLike):
+    if type(value) is not np.ndarray and isinstance(value, str | os.PathLike):
         return load_tensor(os.fspath(value), like=like)
     return as_tensor(value)
 

@@ -77,8 +77,9 @@ _PRIMITIVES: dict[str, dict[str, Spelling]] = {
     **{name: _function("", name) for name in ("exp", "expm1", "log", "log1p")},
     **{name: _function("", name) for name in ("tanh", "erf", "sin", "cos")},
     "pow": {"float": Spelling("", "pow({0}, {1})")},
-    # int16 only: (a * b + 2^14) >> 15. The CPU backend picks the instruction by host.
-    "multiply_high": {"int": Spelling("", "({0} * {1} + 0x4000) >> 15")},
+    # The rounded high half of a doubled product. The CPU backend has its own instructions.
+    "multiply_high16": {"int": Spelling("", "({0} * {1} + 0x4000) >> 15")},
+    "multiply_high32": {"int": Spelling("", "((long){0} * {1} + 0x40000000) >> 31")},
 }
 
 

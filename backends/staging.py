@@ -9,13 +9,13 @@ from ..ops.kernel.views import View, scratch
 from ..tensors.dtypes import INT16, DType
 
 
-def factor_value(factor: Factor, view: View, dtype: DType) -> Expr:
-    """What a factor contributes to its products, read from `view`: its own, or a part of it."""
+def factor_value(factor: Factor, element: Expr, dtype: DType) -> Expr:
+    """What one of a factor's stored elements contributes to its products."""
     if factor.element:
-        return factor.element(load(view))
+        return factor.element(element)
     if factor.zero_point is None:
-        return widen(load(view)).to(dtype)
-    return (load(view).to(INT16) - factor.zero_point).to(dtype)
+        return widen(element).to(dtype)
+    return (element.to(INT16) - factor.zero_point).to(dtype)
 
 
 def padding(

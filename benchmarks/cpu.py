@@ -1,6 +1,6 @@
 """Time whole `tensorop.run` calls beside the fastest of numpy, PyTorch and onnxruntime.
 
-    python benchmarks/cpu.py [REGEX] [--seconds S]
+    python benchmarks/cpu.py [REGEX] [--seconds S] [--drawn SEED]
 
 Every contender allocates its output and uses all the CPUs. They take turns, in three rounds, and
 each keeps the best of its rounds' median calls. onnxruntime gets weights as constants and packs
@@ -18,6 +18,7 @@ from collections import defaultdict
 import numpy as np
 from cpu_catalogue_rows import catalogue_rows, small_rows
 from cpu_core_rows import core_rows, reference_rows
+from cpu_drawn_rows import drawn_rows
 from cpu_peers import THREADS, draw, peers
 
 import tensorop
@@ -93,11 +94,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="rows whose name this matches")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each contender")
+    parser.add_argument("--drawn", type=int, metavar="SEED", help="random shapes instead")
     options = parser.parse_args()
     bandwidth, peak = limits()
     print(f"{THREADS} threads; copy {bandwidth / 1e9:.0f} GB/s; BLAS {peak / 1e9:.0f} GFLOP/s")
     ratios = defaultdict(lambda: defaultdict(dict))
-    for row in core_rows() + catalogue_rows() + small_rows() + reference_rows():
+    usual = [*core_rows(), *catalogue_rows(), *small_rows(), *reference_rows()]
+    for row in usual if options.drawn is None else drawn_rows(options.drawn):
         name = f"{row.group} {row.op} {row.label}".strip()
         if re.search(options.only, name):
             line, ratio = measure(row, options.seconds, bandwidth, peak)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
+from cpu_core_rows import conversion
 from cpu_peers import Onnx, Row, draw
 
 LARGE = (4099, 4091)
@@ -23,35 +24,36 @@ def row(op, shapes, params=None, *, dtype="float32", label="", limits=(-4, 4), *
     )
 
 
-def matrix_products():
+def matmuls(*sizes):
+    *batch, m, k, n = sizes
     codes = [(np.float32(s), np.uint8(z)) for s, z in ((0.02, 120), (0.01, 131), (3, 128))]
     quant = {"quant": {"a": "0.02,120", "b": "0.01,131", "out": "3,128"}}
-    for *batch, m, k, n in (
-        (1024, 1024, 1024),
-        (1001, 777, 1203),
-        (128, 768, 3072),
-        (48, 197, 64, 197),
-    ):
-        shapes = (*batch, m, k), (*batch, k, n)
-        common = {
-            "label": "x".join(map(str, (*batch, m, k, n))),
-            "operations": 2 * np.prod([*batch, m, k, n]),
-        }
-        yield row(
-            "matmul", shapes, numpy=np.matmul, torch=torch.matmul, onnx=Onnx("MatMul"), **common
-        )
-        node = Onnx("QLinearMatMul", inputs=(0, *codes[0], 1, *codes[1], *codes[2]))
-        yield row("matmul", shapes, quant, dtype="uint8", onnx=node, **common)
-    for m, k, n in ((1, 4096, 4096), (128, 768, 3072)):
-        yield row(
-            "fully_connected",
-            [(m, k), (n, k), (n,)],
-            label=f"{m}x{k}x{n}",
-            numpy=lambda x, w, b: x @ w.T + b,
-            torch=F.linear,
-            onnx=Onnx("Gemm", {"transB": 1}, weights=(1, 2)),
-            operations=2 * m * k * n,
-        )
+    shapes = (*batch, m, k), (*batch, k, n)
+    common = {"label": "x".join(map(str, sizes)), "operations": 2 * np.prod(sizes)}
+    node = Onnx("QLinearMatMul", inputs=(0, *codes[0], 1, *codes[1], *codes[2]))
+    return [
+        row("matmul", shapes, numpy=np.matmul, torch=torch.matmul, onnx=Onnx("MatMul"), **common),
+        row("matmul", shapes, quant, dtype="uint8", onnx=node, **common),
+    ]
+
+
+def fully_connected(m, k, n):
+    return row(
+        "fully_connected",
+        [(m, k), (n, k), (n,)],
+        label=f"{m}x{k}x{n}",
+        numpy=lambda x, w, b: x @ w.T + b,
+        torch=F.linear,
+        onnx=Onnx("Gemm", {"transB": 1}, weights=(1, 2)),
+        operations=2 * m * k * n,
+    )
+
+
+def matrix_products():
+    for sizes in ((1024, 1024, 1024), (1001, 777, 1203), (128, 768, 3072), (48, 197, 64, 197)):
+        yield from matmuls(*sizes)
+    yield fully_connected(1, 4096, 4096)
+    yield fully_connected(128, 768, 3072)
     yield row(
         "conv_transpose2d",
         [(4, 128, 32, 32), (128, 64, 4, 4)],
@@ -148,6 +150,17 @@ def elementwise():
         torch=torch.where,
         onnx=Onnx("Where"),
     )
+    for source, target in (("float64", "float32"), ("int64", "int32"), ("float32", "int16")):
+        yield conversion(source, target, op="cast")
+    generator = np.random.default_rng()
+    yield Row(
+        "random",
+        f"float32 {list(LARGE)}",
+        list,
+        {"shape": LARGE, "dtype": "float32"},
+        lambda: generator.random(LARGE, np.float32),
+        lambda: torch.rand(LARGE),
+    )
     coding = (0, np.float32(0.03), np.uint8(128))
     yield row(
         "quantize",
@@ -167,38 +180,45 @@ def elementwise():
     )
 
 
-def pooling():
+def pools(shape, kernel, stride, pad):
     for op, by_torch, node in (
         ("max_pool2d", F.max_pool2d, "MaxPool"),
         ("avg_pool2d", F.avg_pool2d, "AveragePool"),
     ):
-        for kernel, stride, pad in ((3, 2, 1), (2, 2, 0)):
-            yield row(
-                op,
-                [IMAGES],
-                {"kernel": kernel, "stride": stride, "pad": pad},
-                label=f"{kernel}x{kernel}/{stride}",
-                torch=lambda x, f=by_torch, window=(kernel, stride, pad): f(x, *window),
-                onnx=Onnx(
-                    node, {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
-                ),
-            )
+        yield row(
+            op,
+            [shape],
+            {"kernel": kernel, "stride": stride, "pad": pad},
+            label=f"{list(shape)} {kernel}x{kernel}/{stride}",
+            torch=lambda x, f=by_torch: f(x, kernel, stride, pad),
+            onnx=Onnx(
+                node, {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
+            ),
+        )
+
+
+def pooling():
+    return [*pools(IMAGES, 3, 2, 1), *pools(IMAGES, 2, 2, 0)]
+
+
+def reduction(name, shape, axis):
+    by_torch = getattr(torch, "a" + name if name in ("min", "max") else name)
+    return row(
+        f"reduce_{name}",
+        [shape],
+        {"axes": axis},
+        label=f"{list(shape)} axis {axis}",
+        limits=(0.99, 1.01),
+        numpy=lambda x: getattr(np, name)(x, axis),
+        torch=lambda x: by_torch(x, axis),
+        onnx=Onnx(f"Reduce{name.title()}", inputs=(0, np.array([axis]))),
+    )
 
 
 def reductions():
     for name in ("sum", "mean", "prod", "min", "max"):
-        by_torch = getattr(torch, "a" + name if name in ("min", "max") else name)
         for axis in (0, 1) if name in ("sum", "max") else (1,):
-            yield row(
-                f"reduce_{name}",
-                [LARGE],
-                {"axes": axis},
-                label=f"axis {axis}",
-                limits=(0.99, 1.01),
-                numpy=lambda x, name=name, axis=axis: getattr(np, name)(x, axis),
-                torch=lambda x, f=by_torch, axis=axis: f(x, axis),
-                onnx=Onnx(f"Reduce{name.title()}", inputs=(0, np.array([axis]))),
-            )
+            yield reduction(name, LARGE, axis)
     yield row(
         "reduce_sum", [LARGE], label="all", numpy=np.sum, torch=torch.sum, onnx=Onnx("ReduceSum")
     )
@@ -249,17 +269,22 @@ def normalization():
     )
 
 
+def transposition(shape, perm):
+    return row(
+        "transpose",
+        [shape],
+        {"perm": perm},
+        label=f"{list(shape)} to {list(perm)}",
+        numpy=lambda x: x.transpose(perm).copy(),
+        torch=lambda x: x.permute(perm).clone(memory_format=torch.contiguous_format),
+        onnx=Onnx("Transpose", {"perm": perm}),
+    )
+
+
 def movement():
     """Each peer is made to copy, as we do, where it would otherwise return a view."""
     for shape, perm in ((LARGE, (1, 0)), (IMAGES, (0, 2, 3, 1)), ((64, 197, 12, 64), (0, 2, 1, 3))):
-        yield row(
-            "transpose",
-            [shape],
-            {"perm": perm},
-            numpy=lambda x, perm=perm: x.transpose(perm).copy(),
-            torch=lambda x, perm=perm: x.permute(perm).contiguous(),
-            onnx=Onnx("Transpose", {"perm": perm}),
-        )
+        yield transposition(shape, perm)
     yield row("reshape", [LARGE], {"shape": -1}, numpy=np.ndarray.flatten, torch=torch.clone)
     yield row(
         "concat",

@@ -80,7 +80,8 @@ def session(node, arrays):
     ]
     made = helper.make_node(node.op, names, ["out"], **node.attributes)
     graph = helper.make_graph([made], "g", declared, [onnx.ValueInfoProto(name="out")], constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10)
+    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     runner = onnxruntime.InferenceSession(model.SerializeToString(), options)
@@ -95,7 +96,7 @@ def peers(row, arrays):
         makers["numpy"] = lambda: lambda: row.numpy(*arrays)
     if row.torch:
         makers["torch"] = lambda: lambda: row.torch(*tensors)
-    if row.torch and arrays[0].dtype in HALVES and "to" not in row.params:
+    if row.torch and arrays and arrays[0].dtype in HALVES and "to" not in row.params:
         narrow = tensors[0].dtype
         makers["torch via f32"] = lambda: (
             lambda: row.torch(*(tensor.float() for tensor in tensors)).to(narrow)

@@ -76,12 +76,12 @@ class Tensor:
         index: Any = (*box, ...)  # the ellipsis keeps a scalar an array
         return Tensor(self.data[index], self.dtype, quant)
 
+    @np.errstate(invalid="ignore")  # widening a signalling NaN
     def values(self) -> Array:
         """The numbers, exactly: float64 for floats, and integers or codes as they are."""
         if not self.dtype.is_float:
             return np.asarray(self.data, self.dtype.storage)
-        with np.errstate(invalid="ignore"):  # widening a signalling NaN
-            return np.asarray(decode(self.data, self.dtype), np.float64)
+        return np.asarray(decode(self.data, self.dtype), np.float64)
 
     def real_values(self) -> Array:
         """What the elements stand for, as float64."""

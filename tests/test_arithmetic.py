@@ -299,3 +299,28 @@ def test_auto_weighs_a_job_by_its_taps():
     assert chosen("max_pool2d", image, kernel=2) is open_backend("reference", None, None)
     assert chosen("max_pool2d", image, kernel=63) is open_backend("numba", None, None)
     assert run("pad", image[:0], pads=[0, 0, 1, 1] * 2, mode="edge").shape == (0, 1, 258, 258)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "power"), [("f4", 124), ("f4", -140), ("f8", 1020), ("f8", -1060)]
+)
+@pytest.mark.parametrize("op", ["layer_norm", "rms_norm", "l2_normalize"])
+def test_norms_do_not_depend_on_the_magnitude(backend, op, dtype, power):
+    x = np.array([[1, -2, 3, 7, 5], [4, 4, 4, 4, 6]], dtype)
+    extreme = np.ldexp(x, power)
+    expected = run(op, x, epsilon=0, backend=backend)
+    np.testing.assert_array_equal(run(op, extreme, epsilon=0, backend=backend), expected)
+    assert np.isfinite(expected).all() and expected.all()
+    if backend != "reference":
+        assert tensorop.validate(op, extreme, epsilon=1e-5, backend=backend).passed
+
+
+def test_layer_norm_of_a_huge_constant_is_zero(backend):
+    assert not run("layer_norm", np.full(8, 2.0**120, "f4"), backend=backend).any()
+
+
+def test_a_sine_does_not_depend_on_its_neighbours(fast_backend):
+    x = np.linspace(-50, 50, 4001, dtype="f4")
+    mixed = np.where(np.arange(x.size) % 8 == 0, np.float32(1e30), x)
+    alone, beside = (run("sin", each, backend=fast_backend) for each in (x, mixed))
+    np.testing.assert_array_equal(alone[x == mixed], beside[x == mixed])

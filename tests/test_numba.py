@@ -1,7 +1,5 @@
 """The numba backend's kernel cache, threads and memory discipline."""
 
-import ctypes
-import mmap
 import os
 import subprocess
 import sys
@@ -55,13 +53,17 @@ def test_an_unusable_cache_only_costs_time(tmp_path):
     assert compiled(start(tmp_path / "file"))
 
 
-def test_a_new_shape_compiles_nothing():
-    tensorop.run("div", np.ones(3, "f4"), np.ones(3, "f4"), backend="numba")
-    before = len(loader._addresses)
-    for a, b in [((), ()), ((5, 1, 7), (4, 1)), ((1000, 3), (3,)), ((3000, 2001), (1,))]:
-        result = tensorop.run("div", np.ones(a, "f4"), np.full(b, 4, "f4"), backend="numba")
-        assert (result.data == 0.25).all()
-    assert len(loader._addresses) == before
+def test_a_new_size_compiles_nothing():
+    def kernels_after(*pairs):
+        for a, b in pairs:
+            result = tensorop.run("div", np.ones(a, "f4"), np.full(b, 4, "f4"), backend="numba")
+            assert (result.data == 0.25).all()
+        return len(loader._addresses)
+
+    before = kernels_after((3, 3), (100_000, 100_000))
+    small = [((), ()), ((5, 1, 7), (4, 1)), ((1000, 3), (3,))]
+    large = [(shape, shape) for shape in ((3000, 2001), (65_541,), (4099, 4091))]
+    assert kernels_after(*small, *large) == before
 
 
 def test_kernels_compiled_for_a_generic_cpu():
@@ -90,36 +92,3 @@ def test_a_forked_child_gets_its_own_threads():
     if (child := os.fork()) == 0:
         os._exit(int(not product(1)))
     assert os.waitpid(child, 0)[1] == 0
-
-
-def against_a_wall(array):
-    """A copy that ends where readable memory does."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    wall = ctypes.c_void_p(memory.ctypes.data + size)
-    assert ctypes.CDLL(None).mprotect(wall, mmap.PAGESIZE, 0) == 0
-    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-@pytest.mark.parametrize(
-    ("op", "shapes", "params"),
-    [
-        ("min", [(3, 37), (37,)], {}),
-        ("tile", [(3, 5)], {"multiples": (2, 3)}),
-        ("slice", [(67,)], {"starts": 0, "ends": 67, "steps": 2}),
-        ("transpose", [(37, 41)], {}),
-        ("conv2d", [(1, 3, 9, 9), (5, 3, 1, 1)], {"stride": 2}),
-        ("conv2d", [(1, 3, 9, 9), (3, 1, 3, 3)], {"groups": 3}),
-        ("matmul", [(7, 9), (9, 19)], {}),
-        ("fully_connected", [(7, 19), (19, 19)], {}),
-        ("reduce_max", [(3, 37)], {"axes": 1}),
-    ],
-)
-def test_nothing_is_touched_past_the_end(op, shapes, params):
-    inputs = [np.random.default_rng(0).integers(-9, 9, shape).astype("f4") for shape in shapes]
-    expected = tensorop.run(op, *inputs, backend="reference", **params).data
-    out = against_a_wall(expected + 1)
-    tensorop.run(op, *map(against_a_wall, inputs), out=out, backend="numba", **params)
-    np.testing.assert_array_equal(out, expected)

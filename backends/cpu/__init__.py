@@ -11,8 +11,9 @@ from . import host
 from .convolutions import plan_convolve
 from .passes import mapping
 from .program import Program
-from .reductions import plan_pool, plan_reduce
+from .reductions import plan_reduce
 from .sweeps import plan_map
+from .windows import plan_pool
 
 
 class NumbaBackend:

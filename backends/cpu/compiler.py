@@ -5,13 +5,16 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 
-from . import drivers, gemm, host, threads, tiles
+from . import drivers, gemm, host, packing, threads, tiles
 
 _TEMPLATES: dict[str, Any] = {
     "entry": threads.entry,
     "sweeps": drivers.sweeps,
     "mapping": tiles.mapping,
+    "overlapping": tiles.overlapping,
+    "transposing": tiles.transposing,
     "folding": tiles.folding,
+    "packing": packing.packing,
     "product": gemm.product,
 }
 

@@ -2,49 +2,58 @@
 
 import math
 import operator
+from collections.abc import Callable
 
 from ...ops.kernel.expr import Expr, literal, load, remap
-from ...ops.kernel.launches import Convolve, Factor, Fold, Reduce, Window, copy
+from ...ops.kernel.launches import Convolve, Factor, Fold, Map, Reduce, Window
 from ...ops.kernel.numerics import add_product
-from ...ops.kernel.views import View
+from ...ops.kernel.views import View, merge_axes
 from ...tensors.dtypes import FLOAT32, INT16, INT32, DType
 from ...tensors.tensor import Shape
 from ..staging import factor_value, scratch_like
+from .host import VECTOR_BYTES
 from .passes import Pass, mapping, windowed
 from .products import Factors, plan_product
 from .program import Program
-from .reductions import fits_cache, memory_order, plan_reduce, plan_windows, staged_image
-from .sweeps import plan_alone, plan_fused
+from .reductions import plan_reduce
+from .sweeps import TASK_ELEMENTS, plan_alone, plan_fused
+from .windows import memory_order, plan_windows, staged_image, unpadded
 
 _POINT = Window((1, 1))
 _PIXELS, _CHANNELS = (-4, -2, -1), (-3,)  # the output's axes on each side of the product
+_FEW_COLUMNS = 1024  # up to here, rows are converted as each task needs them
 
 
 def plan_convolve(program: Program, launch: Convolve) -> None:
     x, weights = launch.x.view, launch.weights.view
     filters, channels = weights.shape[-4:-2]
-    pixels = math.prod(launch.out.shape[axis] for axis in _PIXELS)
     pointwise = launch.window == _POINT and x.shape[-2:] == launch.out.shape[-2:]
     contiguous = x.strides[-3] == weights.strides[-3] == 1 and channels >= 64
     if channels == 1 and filters <= 2:
         _plan_depthwise(program, launch)
-    elif pointwise and contiguous and min(filters, pixels) <= 2 and not launch.step:
+    elif pointwise and contiguous and min(filters, _pixels(launch)) <= 2 and not launch.step:
         _plan_dot_products(program, launch)
     else:
         _plan_packed(program, launch)
 
 
+def _pixels(launch: Convolve) -> int:
+    return math.prod(launch.out.shape[axis] for axis in _PIXELS)
+
+
 def _plan_depthwise(program: Program, launch: Convolve) -> None:
-    """With one channel there is nothing to pack for: vectors slide along the image."""
-    dtype = launch.accumulator
+    """With one channel there is nothing to pack for: this is a window like a pool's."""
+    dtype, view = launch.accumulator, launch.weights.view
     if dtype is INT32 and not launch.step and math.prod(launch.window.kernel) * 255**2 < 2**24:
         dtype = FLOAT32  # exact for so few taps, and it has a multiply-add
-    weights = _staged(program, launch.weights, launch.weights.view, _POINT, dtype)
+    groups = view.rank - 4  # innermost in the staged weights, as vectors may run along them
+    weights = scratch_like(dtype, view.shape, [*range(groups, view.rank), *range(groups)])
+    plan_alone(program, mapping(Map(weights, factor_value(launch.weights, load(view), dtype))))
     weights = weights.expand(-5).expand(-3)  # [*G, N, O, Ho, Wo, Kh, Kw]
 
-    def fold(taps: View) -> Pass:
+    def fold(out: View, taps: View) -> Pass:
         return windowed(
-            launch.out,
+            out,
             launch.window.kernel,
             literal(0, dtype),
             lambda total: (launch.step or add_product)(total, load(taps), load(weights)),
@@ -52,11 +61,9 @@ def _plan_depthwise(program: Program, launch: Convolve) -> None:
         )
 
     def value(view: View) -> Expr:
-        return factor_value(launch.x, view, dtype)
+        return factor_value(launch.x, load(view), dtype)
 
-    plan_windows(
-        program, launch.out, launch.x.view, launch.window, value, 0, fold, launch.out.rank - 3
-    )
+    plan_windows(program, launch.out, launch.x.view, launch.window, value, 0, fold, groups + 1)
 
 
 def _plan_dot_products(program: Program, launch: Convolve) -> None:
@@ -68,7 +75,7 @@ def _plan_dot_products(program: Program, launch: Convolve) -> None:
             view = view.broadcast(factor.view.shape)
             return view.transpose(*range(view.rank - 3), -2, -1, -3).expand(missing_axis)
 
-        return remap(factor_value(factor, factor.view, dtype), arranged)
+        return remap(factor_value(factor, load(factor.view), dtype), arranged)
 
     def finish(total: Expr) -> Expr:
         view = total.payload
@@ -87,7 +94,7 @@ def _distinct(view: View) -> View:
 
 
 def _staged(
-    program: Program, factor: Factor, out: View, window: Window, dtype: DType, taps: Shape = ()
+    program: Program, factor: Factor, out: View, window: Window, dtype: DType, taps: Shape
 ) -> View:
     """A factor's values as `dtype`, with the padding that `out` needs: in place if they are so.
 
@@ -98,13 +105,10 @@ def _staged(
     if taps:
         order = [*range(view.rank - 3), *(axis % view.rank for axis in taps)]
     staged, maps = staged_image(
-        out, view, window, lambda v: factor_value(factor, v, dtype), 0, order
+        out, view, window, lambda v: factor_value(factor, load(v), dtype), 0, order
     )
-    if taps and not maps and window is _POINT and not staged.transpose(*taps).is_dense():
-        maps = [copy(dense := scratch_like(dtype, staged.shape, order), staged)]
-        staged = dense
     planes = view.rank - 2
-    if len(maps) > 1 and order == sorted(order) and fits_cache(staged, planes):
+    if len(maps) > 1 and order == sorted(order) and math.prod(staged.shape[-2:]) <= TASK_ELEMENTS:
         plan_fused(program, [mapping(launch) for launch in maps], planes)
     else:
         for launch in maps:
@@ -112,34 +116,68 @@ def _staged(
     return staged.broadcast((*factor.view.shape[:-2], *staged.shape[-2:]))
 
 
-def _runs_along_filters(launch: Convolve) -> bool:
-    """Vectors run along whichever side is contiguous in the output, if that is long enough."""
-    out, weights = launch.out, launch.weights.view
-    filters, pixels = out.shape[-3], math.prod(out.shape[axis] for axis in _PIXELS)
-    if filters < 8 or (out.strides[-3] != 1 and math.prod(out.shape[-2:]) > 1):
-        return False
-    # Where packing must transpose either side, the smaller is worth scattered stores.
-    transposed = launch.window == _POINT and weights.strides[-3] == 1 and weights.shape[-3] >= 256
-    return not (transposed and 32 <= pixels <= filters // 4)
+def _tap_order(launch: Convolve, along_filters: bool) -> Shape:
+    """As the weights lie in memory, except that pairs of integers must be neighbours in the rows,
+    and a step has its own order."""
+    by_channel = launch.weights.view.strides[-3] == 1
+    paired = along_filters and launch.accumulator is INT32
+    return (-2, -1, -3) if (by_channel or paired) and not launch.step else (-3, -2, -1)
+
+
+def _cycles(launch: Convolve, along_filters: bool) -> float:
+    """A rough cost of a group's product, with vectors along its filters or along its pixels."""
+    out, x, weights = launch.out, launch.x.view, launch.weights.view
+    sides = [(x, _pixels(launch), _PIXELS), (weights, out.shape[-3], (-4,))]
+    (rows, height, _), (columns, breadth, axes) = sides if along_filters else sides[::-1]
+
+    def step(view: View, axes: Shape) -> int:
+        return next((view.strides[a] for a in reversed(axes) if view.shape[a] > 1), 1)
+
+    dense = columns.transpose(*_tap_order(launch, along_filters)).is_dense()
+    transposable = dense and (along_filters or launch.window == _POINT)
+    packing = 0.2 if step(columns, axes) <= 2 else 0.4 if transposable else 1.5
+    vectors = -(-breadth * launch.accumulator.size // VECTOR_BYTES)
+    multiplying = max(height, 4) * max(vectors, 1.4) / 2
+    if step(rows, (-3,)) > 1 and weights.shape[-1] == 1:
+        multiplying *= 1.25  # each tap of a row is in another cache line
+    storing = 0.2 if step(out, _CHANNELS if along_filters else _PIXELS) == 1 else 3
+    depth = math.prod(weights.shape[-3:])
+    return depth * (multiplying + breadth * packing) + height * breadth * storing
 
 
 def _plan_packed(program: Program, launch: Convolve) -> None:
     out, dtype = launch.out, launch.accumulator
     pairs = dtype.is_integer and not launch.step
-    channels_last = _runs_along_filters(launch)
-    element = INT16 if pairs else dtype
-    taps = (-2, -1, -3) if channels_last and not launch.step else (-3, -2, -1)
-    # The rows are read in place, tap by tap, so their taps should be neighbours.
-    image_taps, weight_taps = (taps, ()) if channels_last else ((), taps)
-    image = _staged(program, launch.x, out, launch.window, element, image_taps)
-    weights = _staged(program, launch.weights, launch.weights.view, _POINT, element, weight_taps)
+    along_filters = _cycles(launch, True) < _cycles(launch, False)
+    element, taps = INT16 if pairs else dtype, _tap_order(launch, along_filters)
+    groups, breadth = range(out.rank - 4), out.shape[-3] if along_filters else _pixels(launch)
 
-    groups = range(out.rank - 4)
-    image = launch.window.taps(image, out.shape).transpose(*groups, -6, -4, -3, -5, -2, -1)
+    def side(
+        factor: Factor, reach: View, window: Window, arranged: Callable[[View], View], axes: Shape
+    ) -> Factors:
+        """As it lies, for the product's tasks to convert if they can; otherwise staged whole."""
+        is_rows = (axes is _PIXELS) == along_filters
+        source = unpadded(reach, factor.view, window)
+        if source and (factor.zero_point is None or factor.zero_point.op == "scalar"):
+            direct = Factors(arranged(source), axes, lambda x: factor_value(factor, x, element))
+            evenly_spaced = merge_axes([direct.view.transpose(-6, -5, -4)])[0].rank <= 1
+            is_matrix = evenly_spaced and direct.taps.is_dense()
+            if not is_rows or (is_matrix and breadth <= _FEW_COLUMNS):
+                return direct
+        staged = _staged(program, factor, reach, window, element, taps * (is_rows and pairs))
+        return Factors(arranged(staged), axes, lambda x: x)
+
+    def windows(image: View) -> View:
+        image = launch.window.taps(image, out.shape).transpose(*groups, -6, -4, -3, -5, -2, -1)
+        return image.transpose(*groups, -6, -5, -4, *taps)
+
+    def filters(weights: View) -> View:
+        return weights.transpose(*groups, -4, *taps).expand(-5).expand(-5)
+
     sides = [
-        Factors(image.transpose(*groups, -6, -5, -4, *taps), _PIXELS),
-        Factors(weights.transpose(*groups, -4, *taps).expand(-5).expand(-5), _CHANNELS),
+        side(launch.x, out, launch.window, windows, _PIXELS),
+        side(launch.weights, launch.weights.view, _POINT, filters, _CHANNELS),
     ]
-    rows, columns = sides if channels_last else sides[::-1]
+    rows, columns = sides if along_filters else sides[::-1]
     step = None if pairs else launch.step or add_product
     plan_product(program, out, rows, columns, dtype, step, launch.finish)

@@ -10,7 +10,7 @@ from ...tensors.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from ..spelling import spelling
 from . import host
 from .transcendentals import FORMULAS, LARGEST_ANGLE
-from .vectors import I1, I8, I32, Lanes, Value, element_type
+from .vectors import I1, I8, I32, I64, Lanes, Value, element_type
 
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "=="}
 
@@ -47,10 +47,20 @@ def evaluate(
     return builder.zext(value, lanes.vector(I8)) if formula[-1].dtype is BOOL else value
 
 
+def scalar_reader(lanes: Lanes, formula: Formula, table: Value) -> Reader:
+    """Loads a formula's scalars now, from a table of their addresses."""
+    values = {
+        leaf: lanes.read(lanes.word(table, I64(leaf.payload)), element_type(leaf.dtype))
+        for leaf in formula
+        if leaf.op == "scalar"
+    }
+    return lambda leaf, args: lanes.splat(values[leaf])
+
+
 def _primitive(lanes: Lanes, op: str, dtype: DType, args: list[Value]) -> Value:
     builder = lanes.builder
-    if op == "multiply_high":
-        return lanes.multiply_high(*args)
+    if op.startswith("multiply_high"):
+        return getattr(lanes, op)(*args)
     if op in FORMULAS:
         return _transcendental(lanes, op, dtype, args)
     if op == "div" and dtype.is_integer and dtype.size < 8:
@@ -87,16 +97,16 @@ def _transcendental(lanes: Lanes, op: str, dtype: DType, args: list[Value]) -> V
             )
         return result
 
-    def by_formula() -> Value:
-        return _expand(lanes, FORMULAS[op], dtype, *args)
-
     if dtype is FLOAT64:
         return by_libm()
+    usual = _expand(lanes, FORMULAS[op], dtype, *args)
     if op not in ("sin", "cos"):
-        return by_formula()
-    large = _expand(lanes, lambda x: ~(magnitude(x) < LARGEST_ANGLE), dtype, *args)
+        return usual
+    flags = _expand(lanes, lambda x: ~(magnitude(x) < LARGEST_ANGLE), dtype, *args)
+    large = builder.trunc(flags, lanes.vector(I1))
+    # Lane by lane, so that no result depends on its neighbours.
     return lanes.first_of(
-        (lanes.none(builder.trunc(large, lanes.vector(I1))), by_formula), (None, by_libm)
+        (lanes.none(large), lambda: usual), (None, lambda: builder.select(large, by_libm(), usual))
     )
 
 

@@ -4,140 +4,116 @@ Both sides find an element at group offset + row or column offset + tap offset, 
 any stride, dilation and layout, and matrix products, are one loop nest.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 from numba.core import cgutils
 
-from ...ops.kernel.expr import Formula, Instruction
-from ...tensors.dtypes import INT16, DType
+from ...ops.kernel.expr import Formula
+from ...tensors.dtypes import DType
 from .drivers import base_address, operand_table
-from .formulas import evaluate
-from .host import BLOCK_BYTES, BLOCK_ROWS, LINE_BYTES
+from .formulas import evaluate, scalar_reader
+from .host import BLOCK_BYTES, BLOCK_ROWS, VECTOR_BYTES
 from .machine import Kernel, emitted, get, helper, invoke, put, record_at, stack
-from .records import NO_TAP, OPERAND_WORDS, SLACK, Finishing, Product, Side, Tile
-from .vectors import I1, I64, Lanes, Value, element_type
+from .packing import coordinates, locate, packing_at, side_at
+from .records import OPERAND_WORDS, Conversion, Finish, Finishing, Product, Side, Tile
+from .vectors import I64, Lanes, Value, element_type
 
-_product_at, _side_at, _finishing_at = record_at(Product), record_at(Side), record_at(Finishing)
+_product_at, _conversion_at = record_at(Product), record_at(Conversion)
+_finish_at, _finishing_at = record_at(Finish), record_at(Finishing)
 _FINISHING_BYTES = 8 * len(Finishing._fields)
-_RUN_BYTES = min(LINE_BYTES, BLOCK_BYTES)  # what one copy of the packing moves
-_TAPS_AHEAD = 6  # taps often lie a page or more apart, where no hardware prefetcher follows
-_tile_record = stack(len(Tile._fields))
+_tile_record, _strip_table = stack(len(Tile._fields)), stack(BLOCK_ROWS)
+_prefetch = emitted(lambda lanes, address: lanes.prefetch(address, BLOCK_BYTES))
 
 
 def product(dtype: DType, step: Formula) -> Kernel:
     """Sums of `dtype` by `step`. Without one, each element is a pair of int16 taps."""
     size, pairs = dtype.size, int(not step)
     width = BLOCK_BYTES // size
-    copy_run = emitted(lambda *args: _copy_run(dtype, not step, *args), _RUN_BYTES // size)
-    multiply_block = emitted(lambda *args: _multiply_block(dtype, step, *args), width)
+    multiply_block = emitted(partial(_multiply_block, dtype, step), width)
 
-    @helper
-    def pack(
-        columns: Side, first: int, depth: int, runs: int, count: int, panels: int, safe: bool
-    ) -> None:
-        for tap in range(depth):
-            even, odd = (
-                get(columns.taps, (first + tap) << pairs),
-                get(columns.taps, (first + tap << pairs) + pairs),
-            )
-            later = min(first + tap + _TAPS_AHEAD, first + depth - 1) << pairs
-            line, ahead = panels + tap * BLOCK_BYTES, get(columns.taps, later) - even
-            for run in range(0, 3 * count, 3):
-                source, place, length = get(runs, run), get(runs, run + 1), get(runs, run + 2)
-                copy_run(line + place, source, columns.inner_stride, length, even, odd, safe, ahead)
-
-    def multiply(plan_address: int, task: int, buffers: int, local: int) -> None:
-        plan = _product_at(plan_address)
-        rows, columns = _side_at(plan.rows), _side_at(plan.columns)
+    def multiply(address: int, task: int, buffers: int, local: int) -> None:
+        plan = _product_at(address)
+        rows, columns = side_at(plan.rows), side_at(plan.columns)
+        packing, finish = packing_at(plan.packing), _finish_at(plan.finish)
         task, row_block = divmod(task, -(-rows.size // rows.block))
         group, column_block = divmod(task, -(-columns.size // columns.block))
         top, left = row_block * rows.block, column_block * columns.block
         height, breadth = min(rows.block, rows.size - top), min(columns.block, columns.size - left)
+        row_base = base_address(rows.buffer, buffers, local) + get(rows.groups, group)
+        base = base_address(columns.buffer, buffers, local) + get(columns.groups, group)
+        row_addresses, converted = local + plan.row_addresses, _strip_table()
+        locate(rows, row_base, top, height, BLOCK_ROWS, row_addresses)
+        out, pitch = _finishing_at(finish.operands), (columns.block + width) * size
 
-        row_addresses, column_addresses = local + plan.row_offsets, local + plan.column_offsets
-        _locate(rows, group, top, height, buffers, local, row_addresses)
-        _locate(columns, group, left, breadth, buffers, local, column_addresses)
-        for row in range(height, height + BLOCK_ROWS):  # a last block repeats the last row
-            put(row_addresses, row, get(row_addresses, height - 1))
-
-        # A spare line after each panel takes the overhang of its last copy.
-        panels, panel_bytes = local + plan.panels, (plan.depth_block + 1) * BLOCK_BYTES
-        runs = local + plan.runs
-        run_count = _find_runs(
-            column_addresses, breadth, columns.inner_stride, width, panel_bytes, runs
-        )
-
-        last = get(column_addresses, breadth - 1) - base_address(columns.buffer, buffers, local)
-        overhang_is_safe = last <= columns.safe_offset
-
-        pitch, first = (columns.block + width) * size, 0
-        while True:
+        for first in range(0, max(plan.depth, 1), plan.depth_block):
             depth = min(plan.depth_block, plan.depth - first)
-            pack(columns, first, depth, runs, run_count, panels, overhang_is_safe)
-            for row in range(0, height, BLOCK_ROWS):
-                strip = min(BLOCK_ROWS, height - row)
+            is_last = first + depth == plan.depth
+            invoke(
+                packing.kernel, plan.packing, plan.columns, base, left, breadth, first, depth, local
+            )
+            row = 0
+            while row < height:
+                strip = 4 if 6 < height - row <= 8 else min(BLOCK_ROWS, height - row)
                 sums = local + plan.sums + (row * pitch if plan.depth > plan.depth_block else 0)
+                sources, taps = row_addresses + 8 * row, rows.taps + 8 * first
+                later = get(sources, BLOCK_ROWS)
+                if plan.conversion:
+                    conversion = _conversion_at(plan.conversion)
+                    count = min(depth << pairs, conversion.tap_count - (first << pairs))
+                    start = get(sources, 0) + get(taps, 0) if count else 0
+                    _convert(conversion, start, strip, count, converted, local)
+                    sources, taps = converted, conversion.taps
+                target = _element(out, rows, columns, group, top + row, left, buffers)
                 for panel in range(-(-breadth // width)):
+                    for line in range(strip if is_last and finish.prefetches else 0):
+                        _prefetch(target + line * out.row_inner + panel * width * out.column_inner)
+                    for offset in range(0, plan.fetched, BLOCK_BYTES):
+                        _prefetch(later + panel * plan.fetched + offset)
+                    unpacked = get(local + packing.unpacked, panel)
                     multiply_block(
-                        row_addresses + 8 * row,
+                        sources,
                         strip,
-                        rows.taps + 8 * first,
+                        breadth - panel * width,
+                        taps,
                         depth,
-                        panels + panel * panel_bytes,
+                        unpacked or local + packing.panels + panel * packing.panel_bytes,
+                        columns.taps + 8 * first if unpacked else packing.panel_taps,
                         sums + panel * BLOCK_BYTES,
                         pitch,
                         first,
                         plan.scalars,
                     )
-                if first + depth == plan.depth:
+                if is_last:
                     _finish(
                         plan, group, top + row, strip, left, breadth, sums, pitch, size, buffers
                     )
-            first += depth
-            if first == plan.depth:
-                return
+                row += strip
 
     return multiply
 
 
 @helper
-def _coordinates(side: Side, index: int) -> tuple[int, int, int]:
-    rest, inner = divmod(index, side.inner)
-    outer, middle = divmod(rest, side.middle)
-    return outer, middle, inner
+def _convert(plan: Conversion, start: int, height: int, count: int, rows: int, local: int) -> None:
+    """Convert `count` taps of a strip of rows, and list the addresses of the results in `rows`."""
+    tile, table = _tile_record(), operand_table()
+    for word in range(plan.operand_count * OPERAND_WORDS):
+        put(table, word, get(plan.operands, word))
+    put(table, 0, local + get(table, 0))
+    put(table, OPERAND_WORDS, start)
+    put(tile, 0, height, count, count, 1, 1, 0)
+    invoke(plan.kernel, tile, table)
+    for row in range(BLOCK_ROWS):
+        put(rows, row, get(table, 0) + min(row, height - 1) * get(table, 1))
 
 
 @helper
-def _locate(
-    side: Side, group: int, first: int, count: int, buffers: int, local: int, table: int
-) -> None:
-    """Write the addresses of `count` rows or columns into a table."""
-    base = base_address(side.buffer, buffers, local) + get(side.groups, group)
-    done = 0
-    while done < count:
-        outer, middle, inner = _coordinates(side, first + done)
-        line = base + outer * side.outer_stride + middle * side.middle_stride
-        length = min(side.inner - inner, count - done)
-        for index in range(length):
-            put(table, done + index, line + (inner + index) * side.inner_stride)
-        done += length
-
-
-@helper
-def _find_runs(
-    addresses: int, count: int, stride: int, width: int, panel_bytes: int, runs: int
+def _element(
+    view: Finishing, rows: Side, columns: Side, group: int, row: int, column: int, buffers: int
 ) -> int:
-    """List (source, place in the panels, length) for evenly spaced columns of one panel."""
-    found = start = 0
-    while start < count:
-        panel, lane = divmod(start, width)
-        source, length = get(addresses, start), 1
-        longest = min(width - lane, count - start, width * _RUN_BYTES // BLOCK_BYTES)
-        while length < longest and get(addresses, start + length) == source + length * stride:
-            length += 1
-        put(runs, 3 * found, source, panel * panel_bytes + lane * (BLOCK_BYTES // width), length)
-        found, start = found + 1, start + length
-    return found
+    (i, j, k), (p, q, r) = coordinates(rows, row), coordinates(columns, column)
+    address = get(buffers, view.buffer) + get(view.groups, group)
+    address += i * view.row_outer + j * view.row_middle + k * view.row_inner
+    return int(address + p * view.column_outer + q * view.column_middle + r * view.column_inner)
 
 
 @helper
@@ -154,102 +130,64 @@ def _finish(
     buffers: int,
 ) -> None:
     """Pass a strip of sums to the finishing kernel, in pieces that are even in every operand."""
-    rows, columns = _side_at(plan.rows), _side_at(plan.columns)
+    rows, columns, finish = side_at(plan.rows), side_at(plan.columns), _finish_at(plan.finish)
     tile, table = _tile_record(), operand_table()
     row = 0
     while row < height:
         tall = min(height - row, rows.run - (top + row) % rows.run)
-        i, j, k = _coordinates(rows, top + row)
         column = 0
         while column < breadth:
             wide = min(breadth - column, columns.run - (left + column) % columns.run)
-            p, q, r = _coordinates(columns, left + column)
-            for index in range(plan.operand_count):
-                view = _finishing_at(plan.operands + index * _FINISHING_BYTES)
-                address = get(buffers, view.buffer) + get(view.groups, group)
-                address += i * view.row_outer + j * view.row_middle + k * view.row_inner
-                address += p * view.column_outer + q * view.column_middle + r * view.column_inner
-                _describe(table, index, address, view.row_inner, view.column_inner, 0)
-            _describe(table, 1, sums + row * pitch + column * size, pitch, size, SLACK)
-            put(tile, 0, tall, wide, wide, 1, 1, plan.streaming)
-            invoke(plan.finish, tile, table)
+            for index in range(finish.operand_count):
+                view = _finishing_at(finish.operands + index * _FINISHING_BYTES)
+                address = _element(view, rows, columns, group, top + row, left + column, buffers)
+                put(table, index * OPERAND_WORDS, address, view.row_inner, view.column_inner, 0, 0)
+            put(table, OPERAND_WORDS, sums + row * pitch + column * size, pitch, size)
+            put(tile, 0, tall, wide, wide, 1, 1, finish.streaming)
+            invoke(finish.kernel, tile, table)
             column += wide
         row += tall
 
 
-@helper
-def _describe(table: int, index: int, address: int, row: int, column: int, slack: int) -> None:
-    """Write an `Operand` that has no taps and prefetches nothing."""
-    put(table, index * OPERAND_WORDS, address, row, column, 0, 0, 0, slack)
-
-
-def _word(lanes: Lanes, table: Value, index: Value) -> Value:
-    return lanes.read(lanes.builder.add(table, lanes.builder.mul(index, I64(8))), I64)
-
-
-def _copy_run(dtype: DType, pairs: bool, lanes: Lanes, *args: Value) -> None:
-    """Copy one tap of a run as a whole vector. Later runs overwrite what hangs over."""
-    builder = lanes.builder
-    target, source, stride, length, first, second, safe, ahead = args
-    element = INT16 if pairs else dtype
-    way = lanes.access(stride, builder.trunc(safe, I1), element)
-
-    def load(tap: Value) -> Value:
-        return lanes.load(builder.add(source, tap), stride, length, element, way, ahead)
-
-    even = load(first)
-    if not pairs:
-        lanes.write(target, even)
-        return
-    odd = lanes.first_of(
-        (builder.icmp_signed("!=", second, I64(NO_TAP)), lambda: load(second)),
-        (None, lambda: even.type(None)),
-    )
-    order = [lane + half for lane in range(lanes.count) for half in (0, lanes.count)]
-    lanes.write(target, lanes.shuffle(even, odd, order))
-
-
-def _multiply_block(dtype: DType, step: Formula, lanes: Lanes, *args: Value) -> None:
+def _multiply_block(dtype: DType, step: Formula, whole: Lanes, *args: Value) -> None:
     """Advance up to BLOCK_ROWS rows of one panel's sums by `depth` taps, all in registers."""
-    builder, element = lanes.builder, element_type(dtype)
-    vector = lanes.vector(element)
-    row_table, height, taps, depth, panel, sums, pitch, resumes, scalars = args
-    uniforms = {
-        leaf: lanes.splat(
-            lanes.read(_word(lanes, scalars, I64(leaf.payload)), element_type(leaf.dtype))
-        )
-        for leaf in step
-        if leaf.op == "scalar"
-    }
+    builder, element = whole.builder, element_type(dtype)
+    row_table, height, breadth, taps, depth, panel, panel_taps, sums, pitch, resumes, scalars = args
 
-    def read(leaf: Instruction, args: Sequence[Value]) -> Value:
-        return uniforms[leaf]
+    def block(rows: int, count: int) -> Value:
+        lanes = Lanes(builder, count)
+        vector, read = lanes.vector(element), scalar_reader(lanes, step, scalars)
 
-    def advance(total: Value, row: Value, columns: Value) -> Value:
-        if not step:
-            return builder.add(total, lanes.pairwise_dot(row, columns))
-        return evaluate(lanes, step, {"total": total, "a": row, "b": columns}, read)
+        def advance(total: Value, row: Value, columns: Value) -> Value:
+            if not step:
+                return builder.add(total, lanes.pairwise_dot(row, columns))
+            return evaluate(lanes, step, {"total": total, "a": row, "b": columns}, read)
 
-    def block(rows: int) -> Value:
-        sources = [_word(lanes, row_table, I64(row)) for row in range(rows)]
+        sources = [lanes.word(row_table, I64(row)) for row in range(rows)]
         places = [builder.add(sums, builder.mul(pitch, I64(row))) for row in range(rows)]
         totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in places]
         with builder.if_then(builder.icmp_signed("!=", resumes, I64(0))):
             for total, place in zip(totals, places, strict=True):
                 builder.store(lanes.read(place, vector), total)
         with cgutils.for_range(builder, depth) as loop:
-            offset = _word(lanes, taps, loop.index)
-            columns = lanes.read(
-                builder.add(panel, builder.mul(loop.index, I64(BLOCK_BYTES))), vector
-            )
+            offset = lanes.word(taps, loop.index)
+            columns = lanes.read(builder.add(panel, lanes.word(panel_taps, loop.index)), vector)
             for total, source in zip(totals, sources, strict=True):
                 row = lanes.splat(lanes.read(builder.add(source, offset), element))
                 builder.store(advance(builder.load(total), row, columns), total)
         stores = [lanes.write(p, builder.load(t)) for t, p in zip(totals, places, strict=True)]
         return stores[-1]
 
-    lanes.first_of(
-        (builder.icmp_signed(">", height, I64(4)), lambda: block(BLOCK_ROWS)),
-        (builder.icmp_signed(">", height, I64(2)), lambda: block(4)),
-        (None, lambda: block(2)),
+    def at_most(value: Value, limit: int) -> Value:
+        return builder.icmp_signed("<=", value, I64(limit))
+
+    def narrow(count: int) -> Value:
+        return builder.and_(at_most(breadth, count), builder.icmp_signed(">", height, I64(4)))
+
+    narrower = range(VECTOR_BYTES // dtype.size, whole.count, VECTOR_BYTES // dtype.size)
+    whole.first_of(
+        *((narrow(count), partial(block, BLOCK_ROWS, count)) for count in narrower),
+        *((at_most(height, rows), partial(block, rows, whole.count)) for rows in (2, 4)),
+        (None, partial(block, BLOCK_ROWS, whole.count)),
+        odds=1,
     )

@@ -17,7 +17,9 @@ def has(feature: str) -> bool:
 
 
 LINE_BYTES = 64
+TRANSPOSED_BYTES = 16  # shuffles are cheapest within this much of a register
 AHEAD_BYTES = 1024  # how far ahead of a stream of loads to prefetch
+LONG_ROW_STEPS = 12  # a row of so many repays a short first step that aligns its stores
 VECTOR_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 

@@ -1,13 +1,15 @@
 """A pass: one formula, traced for a tile kernel, and the views that it loops over."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...ops.kernel.expr import Expr, Formula, literal, load, trace, variable
 from ...ops.kernel.launches import Fold, Map
 from ...ops.kernel.views import View
 from ...tensors.tensor import Shape
 from .host import lanes_for
+from .transcendentals import FORMULAS
 
 
 class Pass(NamedTuple):
@@ -20,15 +22,34 @@ class Pass(NamedTuple):
 
     views: list[View]
     formulas: tuple[Formula, ...]
-    across: tuple[Any, ...] = ()
+    across: tuple[Formula, ...] = ()
     taps: int = 0
 
     @property
     def lanes(self) -> int:
         return lanes_of(*self.formulas)
 
+    @property
+    def shape(self) -> Shape:
+        return self.views[0].shape
+
+    @property
+    def is_copy(self) -> bool:
+        return [step.op for formula in self.formulas for step in formula] == ["load"]
+
+    @property
+    def operations(self) -> int:
+        """Roughly the instructions for one vector of the output."""
+        taps = math.prod(self.shape[-2:]) if self.taps else 0
+        return _operations(self.formulas[0]) + taps * _operations(self.formulas[-1])
+
     def changed(self, change: Callable[[View], View]) -> "Pass":
         return self._replace(views=[change(view) for view in self.views])
+
+
+def _operations(formula: Formula) -> int:
+    steps = (step.op for step in formula if step.op not in ("literal", "scalar", "bitcast"))
+    return sum(20 if op in FORMULAS else 1 for op in steps)
 
 
 def lanes_of(*formulas: Formula) -> int:
@@ -56,7 +77,7 @@ def accumulating(total: View, shape: Shape, fold: Fold, term: Expr) -> Pass:
         trace(fold.combine(variable("a", dtype), variable("b", dtype)), []),
     )
     along = trace(fold.combine(load(total), term), views)
-    return Pass([view.broadcast(shape) for view in views], (along,), (dtype, *across))
+    return Pass([view.broadcast(shape) for view in views], (along,), across)
 
 
 def windowed(

@@ -1,4 +1,4 @@
-"""Lays a matrix product out for the kernel in `gemm`: its tables, blocks and scratch."""
+"""Lays a matrix product out for the kernels in `gemm` and `packing`: tables, blocks and scratch."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,16 +9,29 @@ import numpy as np
 from ...ops.kernel.expr import Expr, load, trace, variable
 from ...ops.kernel.views import View, merge_axes, scratch
 from ...tensors.dtypes import Array, DType
-from .host import BLOCK_BYTES, BLOCK_ROWS
+from . import tiling
+from .host import BLOCK_BYTES, BLOCK_ROWS, LINE_BYTES
 from .loader import kernel
 from .passes import lanes_of
 from .program import Program
-from .records import LOCAL, NO_TAP, Finishing, Phase, Product, Side
-from .sweeps import is_streamed
+from .records import (
+    LOCAL,
+    NO_TAP,
+    Conversion,
+    Finish,
+    Finishing,
+    Layout,
+    Operand,
+    Packing,
+    Phase,
+    Product,
+    Side,
+)
 
 _DEPTH_BLOCK = 384  # taps between visits to the sums
 _PANEL_BYTES = 192 << 10  # the packed columns of a task, which stay in the second-level cache
 _SUM_BYTES = 256 << 10
+_FEW_ROWS = 24  # too few to repay packing an image once for each tap
 
 
 class Factors(NamedTuple):
@@ -26,10 +39,15 @@ class Factors(NamedTuple):
 
     view: View
     axes: tuple[int, ...]  # the output's axes that the last of its own stand for
+    value: Callable[[Expr], Expr]  # of an element and scalars; rows that need it form a matrix
 
     @property
     def size(self) -> int:
         return math.prod(self.view.shape[-6:-3])
+
+    @property
+    def taps(self) -> View:
+        return self.view.transpose(-3, -2, -1)
 
 
 def plan_product(
@@ -50,7 +68,7 @@ def plan_product(
     )
     views = [view.broadcast(out.shape) for view in views]
 
-    row_taps, column_taps = _tap_tables(rows.view, columns.view, pairs=not step)
+    row_taps, column_taps = _tap_tables(rows.taps, columns.taps, pairs=not step)
     depth, groups = len(row_taps), math.prod(out.shape[:-4])
     depth_block, tall, wide = _blocks(program, dtype, groups, rows.size, columns.size, depth)
     row_side, row_strides = _side(program, rows, row_taps, tall, views)
@@ -59,26 +77,105 @@ def plan_product(
         Finishing(*_groups(program, view, out.rank - 4), *along_rows, *along_columns)
         for view, along_rows, along_columns in zip(views, row_strides, column_strides, strict=True)
     ]
-    pitch = wide * dtype.size + BLOCK_BYTES
+    steps = [Operand(0, 0, operand.column_inner) for operand in operands]
+    steps[1] = Operand(0, 0, dtype.size)
+    layout = tiling.layout_of(views, steps) if out.size >= tiling.TAILORED_ELEMENTS else Layout()
+    contiguous = steps[0].column == out.dtype.size
+    streaming = contiguous and tiling.is_streamed(views) and min(column_side.run, wide) >= 1024
+    ending = Finish(
+        kernel=kernel("mapping", lanes_of(finishing), layout, finishing),
+        streaming=streaming,
+        prefetches=contiguous and not streaming,
+        operand_count=len(operands),
+        operands=program.table(operands),
+    )
+
+    panels = wide * dtype.size // BLOCK_BYTES
+    pitch = (panels + 1) * BLOCK_BYTES
+    conversion = _conversion(program, rows, row_side, dtype, depth_block)
+    short_rows = row_side.inner_stride <= 2048 and panels <= 4 and not conversion
+    in_place = bool(step) and rows.size <= _FEW_ROWS and columns.taps.strides[-1] == 1
     plan = Product(
         rows=program.table(row_side),
         columns=program.table(column_side),
         depth=depth,
         depth_block=depth_block,
-        scalars=program.table([program.place(view)[1] for view in scalars]),
-        finish=kernel("mapping", lanes_of(finishing), finishing),
-        streaming=is_streamed(views) and min(column_side.run, wide) >= 1024,
-        operand_count=len(operands),
-        operands=program.table(operands),
-        row_offsets=program.reserve(LOCAL, 8 * (tall + BLOCK_ROWS)),
-        column_offsets=program.reserve(LOCAL, 8 * wide),
-        runs=program.reserve(LOCAL, 24 * wide),
-        panels=program.reserve(LOCAL, (depth_block + 1) * wide * dtype.size),
-        sums=program.reserve(LOCAL, pitch * (tall if depth > depth_block else BLOCK_ROWS)),
+        scalars=_addresses(program, scalars),
+        packing=_packing(program, columns, column_side, depth, depth_block, not step, in_place),
+        conversion=conversion,
+        finish=program.table(ending),
+        fetched=BLOCK_ROWS * row_side.inner_stride // panels if short_rows else 0,
+        row_addresses=program.reserve(LOCAL, 8 * (tall + BLOCK_ROWS)),
+        sums=program.reserve(LOCAL, pitch * ((depth > depth_block) * tall + BLOCK_ROWS)),
     )
     tasks = groups * -(-rows.size // tall) * -(-columns.size // wide)
     phase = Phase(kernel("product", dtype, stepping), program.table(plan), tasks)
-    program.add(phase, cycles=groups * (rows.size + 8) * columns.size * (depth + 8) / 16)
+    program.add(phase, cycles=groups * (rows.size + 8) * (columns.size + 8) * (depth + 8) / 16)
+
+
+def _packing(
+    program: Program,
+    columns: Factors,
+    side: Side,
+    depth: int,
+    depth_block: int,
+    pairs: bool,
+    in_place: bool,
+) -> int:
+    source, scalars = columns.view.dtype, list[View]()
+    value = trace(columns.value(variable("x", source)), scalars)
+    stride = tiling.short_stride(columns.view, side.inner_stride) or None
+    dense = not stride and columns.taps.is_dense() and depth == -(-columns.taps.size >> pairs)
+    panel_bytes = (depth_block + 1) * BLOCK_BYTES  # a spare line takes the last copy's overhang
+    panels = (side.block * value[-1].dtype.size << pairs) // BLOCK_BYTES
+    last_group = program.place(columns.view)[1] + _reach(columns.view, slice(-6))
+    room = program.end_of(columns.view) - last_group - _reach(columns.view, slice(-3, None))
+    plan = Packing(
+        kernel=kernel("packing", source, value, pairs, stride, dense),
+        scalars=_addresses(program, scalars),
+        dense_depth=columns.taps.size >> pairs,
+        in_place=in_place and len(value) == 1 and stride == source.size,
+        safe_offset=room - 4 * LINE_BYTES,
+        panel_bytes=panel_bytes,
+        panel_taps=program.table(np.arange(depth_block) * BLOCK_BYTES),
+        panels=program.reserve(LOCAL, panels * panel_bytes),
+        unpacked=program.reserve(LOCAL, 8 * panels),
+        runs=program.reserve(LOCAL, 24 * side.block),
+    )
+    return program.table(plan)
+
+
+def _conversion(program: Program, rows: Factors, side: Side, dtype: DType, depth_block: int) -> int:
+    """The `Conversion` of each strip of rows, or 0 if they can be read as they are."""
+    value = rows.value(load(rows.view))
+    if value.op == "load":
+        return 0
+    views = [scratch(value.dtype, ()), rows.view]
+    formula = trace(value, views)
+    pitch = (depth_block * dtype.size // LINE_BYTES + 3) * LINE_BYTES
+    operands = [
+        Operand(program.reserve(LOCAL, BLOCK_ROWS * pitch), pitch, value.dtype.size),
+        Operand(0, side.inner_stride, rows.view.dtype.size, ahead=BLOCK_ROWS * side.inner_stride),
+        *(Operand(program.place(view)[1], 0, 0) for view in views[2:]),
+    ]
+    plan = Conversion(
+        kernel("mapping", lanes_of(formula), tiling.layout_of(views, operands, [1]), formula),
+        tap_count=rows.taps.size,
+        taps=program.table(np.arange(depth_block) * dtype.size),
+        operand_count=len(operands),
+        operands=program.table(operands),
+    )
+    return program.table(plan)
+
+
+def _addresses(program: Program, scalars: Sequence[View]) -> int:
+    return program.table([program.place(view)[1] for view in scalars])
+
+
+def _reach(view: View, axes: slice) -> int:
+    """How many bytes past the first element these axes lead."""
+    steps = zip(view.shape[axes], view.strides[axes], strict=True)
+    return sum(max(0, (size - 1) * stride) for size, stride in steps) * view.dtype.size
 
 
 def _offsets(view: View) -> Array:
@@ -97,32 +194,31 @@ def _groups(program: Program, view: View, rank: int) -> tuple[int, int]:
 def _tap_tables(rows: View, columns: View, pairs: bool) -> tuple[Array, Array]:
     """Each side's tap offsets. Pairs are taps that are neighbours in the rows' memory; where a
     run of those is odd, its last pairs with a zero in the columns."""
-    row_taps, column_taps = (side.transpose(-3, -2, -1) for side in (rows, columns))
-    if not pairs or not row_taps.size:
-        return _offsets(row_taps), _offsets(column_taps)
-    merged = merge_axes([row_taps])[0]
+    if not pairs or not rows.size:
+        return _offsets(rows), _offsets(columns)
+    merged = merge_axes([rows])[0]
     run = merged.shape[-1] if merged.strides[-1:] == (1,) else 1
     both = np.pad(
-        _offsets(column_taps).reshape(-1, run), ((0, 0), (0, run % 2)), constant_values=NO_TAP
+        _offsets(columns).reshape(-1, run), ((0, 0), (0, run % 2)), constant_values=NO_TAP
     )
-    return _offsets(row_taps).reshape(-1, run)[:, ::2].ravel(), both.ravel()
+    return _offsets(rows).reshape(-1, run)[:, ::2].ravel(), both.ravel()
 
 
 def _side(
     program: Program, factors: Factors, taps: Array, block: int, views: Sequence[View]
 ) -> tuple[Side, list[list[int]]]:
     """The record for rows or columns, and the finishing views' strides along its three axes."""
-    side, axes = factors
+    side, axes, _ = factors
     own = side.transpose(*range(-3 - len(axes), -3))
     parts = merge_axes([own, *(view.transpose(*axes) for view in views)])
     run = math.prod(merge_axes(parts[1:])[0].shape[-1:])
     _, middle, inner = (1, 1, 1, *parts[0].shape)[-3:]
     strides = [[s * part.dtype.size for s in (0, 0, 0, *part.strides)[-3:]] for part in parts]
     buffer, groups = _groups(program, side, side.rank - 6)
-    outer_stride, middle_stride, inner_stride = strides[0]
-    safe_offset = program.end_of(side) - int(taps.max(initial=0)) - 2 * BLOCK_BYTES
-    layout = middle, inner, outer_stride, middle_stride, inner_stride, safe_offset, run
-    return Side(buffer, groups, program.table(taps), own.size, block, *layout), strides[1:]
+    record = Side(
+        buffer, groups, program.table(taps), own.size, block, run, middle, inner, *strides[0]
+    )
+    return record, strides[1:]
 
 
 def _blocks(
@@ -135,7 +231,8 @@ def _blocks(
         pieces = max(least, -(-size // max(limit, unit)))
         return -(-max(size, 1) // (pieces * unit)) * unit
 
-    depth_block = even(depth, _DEPTH_BLOCK, 1)
+    deepest = _PANEL_BYTES // (even(breadth, breadth, width) * dtype.size)  # for few columns
+    depth_block = even(depth, max(_DEPTH_BLOCK, deepest), 16)
     wanted = -(-4 * program.threads // groups) if program.threads > 1 else 1
     widest = min(1024, _PANEL_BYTES // (depth_block * dtype.size))
     column_block = even(breadth, widest, width, min(wanted, -(-breadth // 64)))

@@ -59,8 +59,17 @@ class Operand(NamedTuple):
     column: int
     tap_row: int = 0
     tap_column: int = 0
-    ahead: int = 0  # how far past each load to prefetch
-    slack: int = 0  # bytes known to be readable past the last element
+    ahead: int = 0  # how far past each step to prefetch
+
+
+class Layout(NamedTuple):
+    """What is compiled into a tile kernel beside its formula. The default suits any operands."""
+
+    columns: tuple[int | None, ...] = ()  # each operand's stride, where it is short
+    tap_columns: tuple[int | None, ...] = ()
+    unrolled_taps: int = 0  # the tile's tap_columns, where they are few
+    roomy: tuple[int, ...] = ()  # operands that a vector may overhang
+    prefetched: tuple[int, ...] = ()
 
 
 class Sweep(NamedTuple):
@@ -84,33 +93,65 @@ class Side(NamedTuple):
     taps: int  # table of offsets
     size: int
     block: int  # how many a task takes
+    run: int  # the finish's operands step evenly within runs of this many
     middle: int  # the sizes of the last two axes
     inner: int
     outer_stride: int
     middle_stride: int
     inner_stride: int
-    safe_offset: int  # up to here, two whole vectors from any tap on lie inside the buffer
-    run: int  # the finish's operands step evenly within runs of this many
 
 
 class Product(NamedTuple):
-    """sums[row, column] over taps, then finish(tile, operands) with the sums as operand 1."""
+    """sums[row, column] over taps, and what happens to them and their factors on the way."""
 
     rows: int
     columns: int
     depth: int
     depth_block: int
     scalars: int  # table of the addresses of the step's scalars
+    packing: int
+    conversion: int  # or 0
     finish: int
+    fetched: int  # bytes of the next strip of rows to prefetch beside each panel
+    # Offsets in local scratch:
+    row_addresses: int
+    sums: int
+
+
+class Packing(NamedTuple):
+    """How a block of columns and taps becomes panels, each with a line for every tap."""
+
+    kernel: int
+    scalars: int
+    dense_depth: int  # where taps are neighbours in memory, how many fill their word
+    in_place: int  # a panel's worth of columns that are neighbours is not copied
+    safe_offset: int  # up to here in a group, a whole copy's source lies inside the buffer
+    panel_bytes: int
+    panel_taps: int  # table of the lines' offsets
+    # Offsets in local scratch:
+    panels: int
+    unpacked: int  # for each panel, the address of its columns if they were left in place, or 0
+    runs: int
+
+
+class Conversion(NamedTuple):
+    """kernel(tile, operands) turns a strip of rows, operand 1, into factors in local scratch."""
+
+    kernel: int
+    tap_count: int  # in a whole row
+    taps: int  # table of offsets in a converted row
+    operand_count: int
+    operands: int
+
+
+class Finish(NamedTuple):
+    """kernel(tile, operands), with a strip of sums as operand 1."""
+
+    kernel: int
     streaming: int
+    prefetches: int  # the output's lines, while their sums are being made
     operand_count: int
     operands: int  # a Finishing for each
-    # Offsets in local scratch:
-    row_offsets: int
-    column_offsets: int
-    runs: int
-    panels: int
-    sums: int
 
 
 class Finishing(NamedTuple):

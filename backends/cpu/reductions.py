@@ -1,15 +1,14 @@
-"""Plans reductions and windows as passes over blocks that stay in the cache."""
+"""Plans reductions as passes over blocks that stay in the cache."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ...ops.kernel.expr import Expr, literal, load, parts, rewrite
-from ...ops.kernel.launches import Map, Pool, Reduce, Window, overlap
-from ...ops.kernel.views import Buffer, View
-from ...tensors.dtypes import DType
+from ...ops.kernel.launches import Map, Reduce
+from ...ops.kernel.views import Buffer
 from ...tensors.tensor import Shape
-from ..staging import padding, scratch_like, split_reduction
-from .passes import Pass, accumulating, mapping, windowed
+from ..staging import scratch_like, split_reduction
+from .passes import Pass, accumulating, mapping
 from .program import Program
 from .sweeps import TASK_ELEMENTS, plan_alone, plan_fused
 
@@ -33,6 +32,8 @@ def plan_reduce(program: Program, launch: Reduce, may_split: bool = True) -> Non
         return
     if last in kept:  # a block of columns must not reach into the next part's rows
         least = min(least, math.prod(shape[max(launch.axes, default=-1) + 1 :]))
+    elif len(launch.folds) == 1 and launch.out.size == tasks >= 32:
+        least = 2  # rows, which a fold reads side by side
     order = [*kept, *launch.axes]
     passes, local = _reduction_passes(launch, order, may_keep_terms=last not in kept)
     passes = [work.changed(lambda view: view.transpose(*order)) for work in passes]
@@ -78,75 +79,3 @@ def _reduction_passes(
     if launch.out.shape != row_shape:
         result = rewrite(result, shortcut)
     return [*passes, mapping(Map(launch.out, result))], local
-
-
-def plan_pool(program: Program, launch: Pool) -> None:
-    dtype = launch.element(load(launch.x)).dtype
-
-    def fold(taps: View) -> Pass:
-        return windowed(
-            launch.out,
-            launch.window.kernel,
-            literal(launch.neutral, dtype),
-            lambda total: launch.combine(total, load(taps)),
-            launch.finish,
-        )
-
-    def value(view: View) -> Expr:
-        return launch.element(load(view))
-
-    plan_windows(
-        program, launch.out, launch.x, launch.window, value, launch.neutral, fold, launch.x.rank - 2
-    )
-
-
-def staged_image(
-    out: View,
-    x: View,
-    window: Window,
-    value: Callable[[View], Expr],
-    fill: float,
-    order: Sequence[int],
-) -> tuple[View, list[Map]]:
-    """value(x) with the padding that `out` needs, and the launches that make it, if any do."""
-    shape = (*x.shape[:-2], *window.span(out.shape))
-    dtype: DType = value(x).dtype
-    padded = scratch_like(dtype, shape, order)
-    inside, source = overlap(padded, x, window.before)
-    if inside.shape == shape and value(x).op == "load":
-        return source, []
-    return padded, padding(padded, x, window.before, value, fill)
-
-
-def plan_windows(
-    program: Program,
-    out: View,
-    x: View,
-    window: Window,
-    value: Callable[[View], Expr],
-    fill: float,
-    fold: Callable[[View], Pass],
-    planes: int,
-) -> None:
-    """Pad x, then run fold(its windows). The first `planes` axes of x and out are the same."""
-    order = memory_order(x)
-    padded, maps = staged_image(out, x, window, value, fill, order)
-    passes = [*map(mapping, maps), fold(window.taps(padded, out.shape))]
-    if maps and order == sorted(order) and fits_cache(padded, planes):
-        plan_fused(program, passes, planes, [padded.buffer])
-    else:
-        for work in passes:
-            plan_alone(program, work)
-
-
-def memory_order(view: View) -> list[int]:
-    """The axes, outermost first: by stride, unless they only arrange whole images."""
-    axes = list(range(view.rank))
-    order = sorted(axes, key=lambda axis: (view.shape[axis] > 1, -abs(view.strides[axis])))
-    image = [axis for axis in axes[-2:] if view.shape[axis] > 1]
-    return axes if image and order[-len(image) :] == image else order
-
-
-def fits_cache(view: View, shared: int) -> bool:
-    """Whether the items of the first `shared` axes are small enough to be tasks."""
-    return math.prod(view.shape[shared:]) <= TASK_ELEMENTS

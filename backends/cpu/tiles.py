@@ -1,31 +1,32 @@
-"""The innermost loops, in numba, around a formula: one kernel for every shape and stride."""
+"""The innermost loops, in numba, around a formula: one kernel for every size."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 
 from ...ops.kernel.expr import Formula, Instruction
-from ...tensors.dtypes import DType
 from .formulas import evaluate
-from .host import LINE_BYTES
+from .host import LINE_BYTES, LONG_ROW_STEPS, TRANSPOSED_BYTES
 from .machine import Kernel, emitted, record_at
-from .records import OPERAND_WORDS, Operand, Tile
-from .vectors import ACCESS_BITS, CONTIGUOUS, EVERY_OTHER, I64, REPEATED, Lanes, Value, element_type
+from .records import OPERAND_WORDS, Layout, Operand, Tile
+from .vectors import I1, I64, Lanes, Value, element_type
 
-_LONG_ROW = 12  # steps
 _FOLD_BLOCK = 1 << 13  # a long sum goes in blocks, which keeps its rounding error small
 _tile_at, _operand_at = record_at(Tile), record_at(Operand)
 
 
+def _unchanging(lanes: Lanes, address: Value, kind: Any) -> Value:
+    """Read what no store of the kernel changes, so that the load may leave the loops."""
+    value = lanes.read(address, kind)
+    value.set_metadata("invariant.load", lanes.builder.module.add_metadata([]))
+    return value
+
+
 def _fields(lanes: Lanes, address: Value, first: int, count: int) -> list[Value]:
-    builder = lanes.builder
-    fields = [lanes.read(builder.add(address, I64(8 * (first + i))), I64) for i in range(count)]
-    for field in fields:  # no store of the kernel changes its tables, so these may leave the loops
-        field.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return fields
+    places = (lanes.builder.add(address, I64(8 * word)) for word in range(first, first + count))
+    return [_unchanging(lanes, place, I64) for place in places]
 
 
 def _tile(lanes: Lanes, address: Value) -> Any:
@@ -36,21 +37,14 @@ def _operand(lanes: Lanes, table: Value, index: int) -> Any:
     return Operand(*_fields(lanes, table, index * OPERAND_WORDS, OPERAND_WORDS))
 
 
-def _loads(*formulas: Formula) -> list[Instruction]:
-    return list(
-        dict.fromkeys(leaf for formula in formulas for leaf in formula if leaf.op == "load")
-    )
+def _overhang_check(count: int, layout: Layout, *formulas: Formula) -> Any:
+    """is_safe(tile, table): whether a whole vector can be read from any element of any input."""
+    loaded = {leaf.payload for formula in formulas for leaf in formula if leaf.op == "load"}
 
-
-def _classifier(count: int, loads: Sequence[Instruction]) -> Any:
-    """ways(tile, table, overhang) packs, for each load, the quickest access that is safe when
-    vectors reach `overhang` lanes past the tile's last column."""
-    assert len(loads) * ACCESS_BITS < 64
-
-    def emit(lanes: Lanes, tile_address: Value, table: Value, overhang: Value) -> Value:
-        builder, tile, ways = lanes.builder, _tile(lanes, tile_address), I64(0)
-        for position, leaf in enumerate(loads):
-            last, *strides, _, slack = operand = _operand(lanes, table, leaf.payload)
+    def emit(lanes: Lanes, tile_address: Value, table: Value) -> Value:
+        builder, tile, safe = lanes.builder, _tile(lanes, tile_address), I1(1)
+        for index in sorted(loaded - set(layout.roomy)):
+            last, *strides, _ = operand = _operand(lanes, table, index)
             for size, stride in zip(
                 (tile.rows, tile.columns, tile.tap_rows, tile.tap_columns), strides, strict=True
             ):
@@ -59,13 +53,9 @@ def _classifier(count: int, loads: Sequence[Instruction]) -> Any:
                     last, builder.select(builder.icmp_signed(">", reach, I64(0)), reach, I64(0))
                 )
             # Anything before the tile's last element is the same buffer, so only that one matters.
-            span = builder.mul(builder.add(overhang, I64(1)), operand.column)
-            safe = builder.or_(
-                lanes.stays_in_page(last, span), builder.icmp_signed("<=", span, slack)
-            )
-            way = lanes.access(operand.column, safe, leaf.dtype)
-            ways = builder.or_(ways, builder.shl(way, I64(position * ACCESS_BITS)))
-        return ways
+            span = builder.mul(I64(count), operand.column)
+            safe = builder.and_(safe, lanes.stays_in_page(last, span))
+        return builder.zext(safe, I64)
 
     return emitted(emit, count, types.int64)
 
@@ -73,76 +63,112 @@ def _classifier(count: int, loads: Sequence[Instruction]) -> Any:
 class _Position:
     """`active` lanes from one row and column of a tile, in each of its operands."""
 
-    def __init__(
-        self, lanes: Lanes, loads: Sequence[Instruction], table: Value, ways: Value, *where: Value
-    ) -> None:
-        self.lanes, self.loads, self.table, self.ways = lanes, loads, table, ways
-        *self.indices, self.active = where
+    def __init__(self, lanes: Lanes, layout: Layout, table: Value, safe: Value, *where: Value):
+        self.lanes, self.layout, self.table, self.safe = lanes, layout, table, safe
+        self.active, *self.indices = where
+
+    def at_tap(self, *tap: Value) -> "_Position":
+        where = self.active, *self.indices, *tap
+        return _Position(self.lanes, self.layout, self.table, self.safe, *where)
 
     def locate(self, index: int) -> tuple[Value, Value, Value]:
         builder = self.lanes.builder
-        address, *strides = operand = _operand(self.lanes, self.table, index)
+        address, *strides = _operand(self.lanes, self.table, index)
+        for axis, known in ((1, self.layout.columns), (3, self.layout.tap_columns)):
+            if known and (stride := known[index]) is not None:
+                strides[axis] = I64(stride)
         for step, stride in zip(self.indices, strides, strict=False):
             address = builder.add(address, builder.mul(step, stride))
-        return address, operand.column, self.active
+        return address, strides[1], self.active
+
+    def prefetch(self) -> None:
+        lanes = self.lanes
+        for index in self.layout.prefetched:
+            address, stride, _ = self.locate(index)
+            later = lanes.builder.add(address, _operand(lanes, self.table, index).ahead)
+            lanes.prefetch(later, stride.constant * lanes.count)
 
     def read(self, leaf: Instruction, args: Sequence[Value]) -> Value:
         lanes = self.lanes
         if leaf.op == "scalar":
             address = _operand(lanes, self.table, leaf.payload).address
-            return lanes.splat(lanes.read(address, element_type(leaf.dtype)))
+            return lanes.splat(_unchanging(lanes, address, element_type(leaf.dtype)))
         if leaf.op == "take":
             return lanes.take(*self.locate(leaf.payload), leaf.dtype, args[0])
-        way = lanes.builder.lshr(self.ways, I64(self.loads.index(leaf) * ACCESS_BITS))
-        ahead = None if self.indices[2:] else _operand(lanes, self.table, leaf.payload).ahead
-        return lanes.load(*self.locate(leaf.payload), leaf.dtype, way, ahead)
+        safe = I1(1) if leaf.payload in self.layout.roomy else lanes.builder.trunc(self.safe, I1)
+        return lanes.load(*self.locate(leaf.payload), leaf.dtype, safe)
 
     def evaluate(self, formula: Formula, **variables: Value) -> Value:
         return evaluate(self.lanes, formula, variables, self.read)
 
 
-def _fold_taps(lanes: Lanes, start: Formula, step: Formula, *args: Value) -> Value:
-    """The loop over taps, with copies of it for the usual ways of reading an image and weights."""
-    tile_address, table, ways, row, column, active = args
-    builder, loads, tile = lanes.builder, _loads(step), _tile(lanes, tile_address)
+def _fold_taps(position: _Position, tile: Any, start: Formula, step: Formula) -> Value:
+    builder, unrolled = position.lanes.builder, position.layout.unrolled_taps
+    total = cgutils.alloca_once_value(builder, position.evaluate(start))
 
-    def loop(ways: Value) -> Value:
-        total = cgutils.alloca_once_value(builder, evaluate(lanes, start, {}))
-        with cgutils.loop_nest(builder, (tile.tap_rows, tile.tap_columns), I64) as taps:
-            position = _Position(lanes, loads, table, ways, row, column, *taps, active)
-            builder.store(position.evaluate(step, total=builder.load(total)), total)
-        return builder.load(total)
+    def include(row: Value, column: Value) -> None:
+        builder.store(position.at_tap(row, column).evaluate(step, total=builder.load(total)), total)
 
-    own = builder.and_(ways, I64((1 << len(loads) * ACCESS_BITS) - 1))
-    weights = REPEATED << ACCESS_BITS if len(loads) > 1 else 0
-    usual = [I64(image | weights) for image in (CONTIGUOUS, EVERY_OTHER)]
-    cases = [(builder.icmp_signed("==", own, known), partial(loop, known)) for known in usual]
-    return lanes.first_of(*cases, (None, partial(loop, ways)), odds=1)
+    with cgutils.for_range(builder, tile.tap_rows) as rows:
+        for column in range(unrolled):
+            include(rows.index, I64(column))
+        if not unrolled:
+            with cgutils.for_range(builder, tile.tap_columns) as columns:
+                include(rows.index, columns.index)
+    return builder.load(total)
 
 
-def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ()) -> Kernel:
+def _result(
+    position: _Position, tile: Value, value: Formula, start: Formula = (), step: Formula = ()
+) -> Value:
+    lanes = position.lanes
+    lanes.builder.function.attributes.add("optsize")  # unrolling would only slow the compiler
+    position.prefetch()
+    variables = {"total": _fold_taps(position, _tile(lanes, tile), start, step)} if step else {}
+    return position.evaluate(value, **variables)
+
+
+def overlapping(count: int, layout: Layout, *formulas: Formula) -> Kernel:
+    """As `mapping`, for short rows of at least `count`: their last step overlaps the one before."""
+
+    def map_row(lanes: Lanes, tile: Value, table: Value, row: Value, columns: Value) -> None:
+        def compute(column: Value) -> tuple[Value, ...]:
+            position = _Position(lanes, layout, table, I64(1), I64(count), row, column)
+            return *position.locate(0), _result(position, tile, *formulas), I64(0)
+
+        end = lanes.builder.sub(columns, I64(count))
+        last = compute(end)  # first, since the output may be an input
+        with cgutils.for_range_slice(lanes.builder, I64(0), end, I64(count)) as (column, _):
+            lanes.store(*compute(column))
+        lanes.store(*last)
+
+    compute = emitted(map_row, count)
+
+    def map_tile(tile_address: int, table: int) -> None:
+        tile = _tile_at(tile_address)
+        for row in range(tile.rows):
+            compute(tile_address, table, row, tile.columns)
+
+    return map_tile
+
+
+def mapping(
+    count: int, layout: Layout, value: Formula, start: Formula = (), step: Formula = ()
+) -> Kernel:
     """out = value. With a step, value is a function of `total`, folded over the taps from start."""
-    loads = _loads(step, value)
 
-    def emit(
-        lanes: Lanes, tile: Value, streaming: Value, table: Value, ways: Value, *where: Value
-    ) -> None:
-        lanes.builder.function.attributes.add("optsize")  # unrolling would only slow the compiler
-        variables = (
-            {"total": _fold_taps(lanes, start, step, tile, table, ways, *where)} if step else {}
-        )
-        position = _Position(lanes, loads, table, ways, *where)
-        result = position.evaluate(value, **variables)
-        lanes.store(*position.locate(0), result, streaming, _operand(lanes, table, 0).ahead)
+    def emit(lanes: Lanes, tile: Value, streaming: Value, *where: Value) -> None:
+        position = _Position(lanes, layout, *where)
+        lanes.store(*position.locate(0), _result(position, tile, value, start, step), streaming)
 
-    compute, classify, size = emitted(emit, count), _classifier(count, loads), value[-1].dtype.size
+    compute, is_safe = emitted(emit, count), _overhang_check(count, layout, step, value)
+    size, is_tailored = value[-1].dtype.size, bool(layout.columns)
     alignment = min(LINE_BYTES, count * size)
 
     def map_tile(tile_address: int, table: int) -> None:
-        tile, out = _tile_at(tile_address), _operand_at(table)
-        whole, ragged = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
+        tile, out, safe = _tile_at(tile_address), _operand_at(table), is_safe(tile_address, table)
         streaming = tile.streaming and out.address % size == 0
-        aligns = streaming or (out.column == size and tile.width >= _LONG_ROW * count)
+        aligns = streaming or (out.column == size and tile.width >= LONG_ROW_STEPS * count)
         left = 0
         while left < tile.columns:
             right = min(left + tile.width, tile.columns)
@@ -151,59 +177,112 @@ def mapping(count: int, value: Formula, start: Formula = (), step: Formula = ())
                 if aligns:  # a short first step aligns the stores that follow
                     end -= (out.address + row * out.row + left * size) % alignment // size
                 while column < right:
+                    if is_tailored and end == column + count:  # a copy free of special cases
+                        while end <= right:
+                            compute(tile_address, streaming, table, True, count, row, column)
+                            column, end = end, end + count
+                        if column == right:
+                            break
                     active = min(end, right) - column
-                    ways = whole if active == count else ragged
-                    compute(tile_address, streaming, table, ways, row, column, active)
+                    compute(
+                        tile_address, False, table, safe or active == count, active, row, column
+                    )
                     column, end = end, end + count
             left = right
 
     return map_tile
 
 
-def folding(count: int, dtype: DType, start: Formula, term: Formula, combine: Formula) -> Kernel:
-    """Combines the terms of each row into the output, which has one element for the row."""
-    loads = _loads(term)
+def transposing(count: int, size: int) -> Kernel:
+    """A copy of `size`-byte elements that are neighbours down the input's rows, and along the
+    output's. It goes in rectangles, and the last in each direction overlap the ones before."""
+    square = TRANSPOSED_BYTES // size
 
-    def fold_row(
-        lanes: Lanes,
-        table: Value,
-        whole_ways: Value,
-        ragged_ways: Value,
-        row: Value,
-        left: Value,
-        columns: Value,
+    def copy_rectangle(
+        lanes: Lanes, source: Value, step: Value, target: Value, pitch: Value, ahead: Value
     ) -> None:
         builder = lanes.builder
+        starts = [builder.add(source, builder.mul(step, I64(lane))) for lane in range(count)]
+        for row, vector in enumerate(lanes.transposed(starts, size)):
+            place = builder.add(target, builder.mul(pitch, I64(row)))
+            lanes.prefetch(builder.add(place, I64(2 * LINE_BYTES)), 1)
+            lanes.write(place, vector)
+        for lane in range(0, count, 4):
+            lanes.prefetch(builder.add(starts[lane], ahead), 1)
+
+    copy = emitted(copy_rectangle, count)
+
+    def copy_tile(tile_address: int, table: int) -> None:
+        tile, out, x = (
+            _tile_at(tile_address),
+            _operand_at(table),
+            _operand_at(table + 8 * OPERAND_WORDS),
+        )
+        for left in range(0, tile.columns, count):
+            column = min(left, tile.columns - count)
+            source, target = x.address + column * x.column, out.address + column * size
+            for top in range(0, tile.rows, square):
+                row = min(top, tile.rows - square)
+                ahead = (count + top // square % 4) * x.column
+                copy(source + row * size, x.column, target + row * out.row, out.row, ahead)
+
+    return copy_tile
+
+
+def folding(
+    count: int,
+    together: int,
+    layout: Layout,
+    start: Formula,
+    term: Formula,
+    combine: Formula,
+) -> Kernel:
+    """Combines the terms of each row into the output, which has one element for the row.
+    It takes `together` rows at a time, and the last twice if none is left to join it."""
+
+    def fold_rows(
+        lanes: Lanes, table: Value, safe: Value, left: Value, right: Value, *ends: Value
+    ) -> None:
+        builder, rows = lanes.builder, ends[:together]
         builder.function.attributes.add("optsize")
         neutral = evaluate(lanes, start, {})
-        total = cgutils.alloca_once_value(builder, neutral)
+        totals = [cgutils.alloca_once_value(builder, neutral) for _ in rows]
 
-        def include(terms: Value) -> None:
-            builder.store(evaluate(lanes, combine, {"a": builder.load(total), "b": terms}), total)
+        def combined(a: Value, b: Value) -> Value:
+            return evaluate(Lanes(builder, a.type.count), combine, {"a": a, "b": b})
 
-        rest = builder.urem(columns, I64(count))
-        end = builder.sub(columns, rest)
-        with cgutils.for_range_slice(builder, left, end, I64(count)) as (at, _):
-            include(_Position(lanes, loads, table, whole_ways, row, at, I64(count)).evaluate(term))
+        def include(safe: Value, active: Value, column: Value) -> None:
+            for total, row in zip(totals, rows, strict=True):
+                position = _Position(lanes, layout, table, safe, active, row, column)
+                position.prefetch()
+                terms = builder.select(lanes.below(active), position.evaluate(term), neutral)
+                builder.store(combined(builder.load(total), terms), total)
+
+        rest = builder.urem(right, I64(count))
+        end = builder.sub(right, rest)
+        with cgutils.for_range_slice(builder, left, end, I64(count)) as (column, _):
+            include(I64(1), I64(count), column)
         with builder.if_then(builder.icmp_signed("!=", rest, I64(0))):
-            terms = _Position(lanes, loads, table, ragged_ways, row, end, rest).evaluate(term)
-            include(builder.select(lanes.below(rest), terms, neutral))
-        result = builder.load(total)
-        while result.type.count > 1:
-            a, b = lanes.halves(result)
-            result = evaluate(Lanes(builder, a.type.count), combine, {"a": a, "b": b})
-        out, single = _operand(lanes, table, 0), Lanes(builder, 1)
-        address = builder.add(out.address, builder.mul(row, out.row))
-        earlier = single.splat(lanes.read(address, element_type(dtype)))
-        lanes.write(address, evaluate(single, combine, {"a": earlier, "b": result}))
+            include(safe, rest, end)
+        out, results = _operand(lanes, table, 0), []
+        for total, row in zip(totals, rows, strict=True):
+            result, address = (
+                builder.load(total),
+                builder.add(out.address, builder.mul(row, out.row)),
+            )
+            while result.type.count > 1:
+                result = combined(*lanes.halves(result))
+            results.append((address, combined(lanes.read(address, result.type), result)))
+        for address, result in results:
+            lanes.write(address, result)
 
-    compute, classify = emitted(fold_row, count), _classifier(count, loads)
+    compute, is_safe = emitted(fold_rows, count), _overhang_check(count, layout, term)
 
     def fold_tile(tile_address: int, table: int) -> None:
-        tile = _tile_at(tile_address)
-        whole, ragged = classify(tile_address, table, 0), classify(tile_address, table, count - 1)
-        for row in range(tile.rows):
+        tile, safe = _tile_at(tile_address), is_safe(tile_address, table)
+        for row in range(0, tile.rows, together):
             for left in range(0, tile.columns, _FOLD_BLOCK):
-                compute(table, whole, ragged, row, left, min(left + _FOLD_BLOCK, tile.columns))
+                right = min(left + _FOLD_BLOCK, tile.columns)
+                compute(table, safe, left, right, row, min(row + 1, tile.rows - 1))
 
     return fold_tile

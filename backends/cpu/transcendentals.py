@@ -24,6 +24,9 @@ _PI_TAIL = math.pi - _PI_HEAD + 1.2246467991473532e-16  # what math.pi itself la
 
 LARGEST_ANGLE = 2.0**24  # beyond it, _PI_HEAD's products are no longer exact
 
+# (exp(r) - 1 - r) / r^2 within ln 2 / 2 of zero, fitted for the least relative error of expm1.
+_EXP = (0.49999997, 0.166665435, 0.0416672006, 0.00836652704, 0.00138825201)
+
 # -log(erfc(x)) / x on [0, 4], fitted for the least relative error of erf.
 _ERF = (
     1.12837917,
@@ -45,36 +48,37 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _power_of_two(exponent: Expr) -> Expr:
-    return ((exponent + 127) << 23).bitcast(FLOAT32)
-
-
-def _reduced(x: Expr) -> tuple[Expr, Expr]:
-    """Whole n and small r with x = n * ln 2 + r."""
-    carrier = literal(1.5 * 2**23, FLOAT32)  # adding it rounds, and leaves n in the low bits
+def _reduced(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """An integer whose low bits are n + bias, and small r, with x = n * ln 2 + r."""
+    carrier = 1.5 * 2**23 + bias  # adding it rounds, and leaves n in the low bits
     carried = multiply_add(x, 1 / math.log(2), carrier)
     n = carried - carrier
-    rest = multiply_add(n, -_LN2_TAIL, multiply_add(n, -_LN2_HEAD, x))
-    return carried.bitcast(INT32) - carrier.bitcast(INT32), rest
+    return carried.bitcast(INT32), multiply_add(n, -_LN2_TAIL, multiply_add(n, -_LN2_HEAD, x))
 
 
 def _small_expm1(r: Expr) -> Expr:
-    return multiply_add(r * r, _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]), r)
+    # In two halves, since the length of the chain limits the speed more than its instructions do.
+    square = r * r
+    upper = multiply_add(square, _EXP[4], _polynomial(r, _EXP[2:4]))
+    return multiply_add(square, multiply_add(square, upper, _polynomial(r, _EXP[:2])), r)
 
 
-def _scaled_exp(n: Expr, r: Expr) -> Expr:
-    # In two factors, so that results reach the subnormals and infinity.
-    return (_small_expm1(r) + 1) * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))
+def _scaled_exp(biased: Expr, r: Expr) -> Expr:
+    """2^n * exp(r), given n + 254. In two factors, so as to reach the subnormals and infinity."""
+    half = biased >> 1 << 23
+    first, second = half.bitcast(FLOAT32), ((biased << 23) - half).bitcast(FLOAT32)
+    return multiply_add(_small_expm1(r), first, first) * second
 
 
 def exp(x: Expr) -> Expr:
-    return _scaled_exp(*_reduced(clamp(x, -105, 89)))
+    return _scaled_exp(*_reduced(clamp(x, -105, 89), 254))
 
 
 def expm1(x: Expr) -> Expr:
     """For x up to 88."""
-    n, r = _reduced(clamp(x, -20, 88))
-    return multiply_add(_small_expm1(r), _power_of_two(n), _power_of_two(n) - 1)
+    biased, r = _reduced(clamp(x, -20, 88), 127)
+    power = (biased << 23).bitcast(FLOAT32)
+    return multiply_add(_small_expm1(r), power, power - 1)
 
 
 def tanh(x: Expr) -> Expr:
@@ -128,7 +132,7 @@ def pow_(x: Expr, y: Expr) -> Expr:
     power = logarithm * y.to(FLOAT64)
     power = where(power > -105, lesser(power, 89), -105)
     n = apply("rint", power * (1 / math.log(2)))
-    value = _scaled_exp(n.to(INT32), multiply_add(n, -math.log(2), power).to(FLOAT32))
+    value = _scaled_exp(n.to(INT32) + 254, multiply_add(n, -math.log(2), power).to(FLOAT32))
 
     limit = where((size < 1) ^ (y < 0), 0, literal(INFINITY, FLOAT32))
     value = where((size > 0) & (size < INFINITY), value, limit)

@@ -5,6 +5,7 @@ so its loops call intrinsics that are built from these.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -17,8 +18,6 @@ Value = Any
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _FLOATS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
 _PAGE = 4096
-CAREFUL, CONTIGUOUS, REPEATED, EVERY_OTHER = 0, 1, 2, 4
-ACCESS_BITS = 3
 
 
 def element_type(dtype: DType) -> ir.Type:
@@ -42,6 +41,32 @@ class Lanes:
         half = value.type.count // 2
         return [self.shuffle(value, value, range(i, i + half)) for i in (0, half)]
 
+    def joined(self, parts: Sequence[Value]) -> Value:
+        if len(parts) == 1:
+            return parts[0]
+        low, high = self.joined(parts[: len(parts) // 2]), self.joined(parts[len(parts) // 2 :])
+        return self.shuffle(low, high, range(2 * low.type.count))
+
+    def transposed(self, starts: Sequence[Value], size: int) -> list[Value]:
+        """Read TRANSPOSED_BYTES of `size`-byte words from each start. Vector i has the i-th."""
+        side = host.TRANSPOSED_BYTES // size
+        pieces = [self.read(start, ir.VectorType(ir.IntType(8 * size), side)) for start in starts]
+        vectors = [self.joined(pieces[row::side]) for row in range(side)]
+        for _ in range(side.bit_length() - 1):  # each round zips the first half with the second
+            vectors = [
+                self.shuffle(
+                    a,
+                    b,
+                    [
+                        lane - lane % side + first + lane % side // 2 + lane % 2 * self.count
+                        for lane in range(self.count)
+                    ],
+                )
+                for a, b in zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+                for first in (0, side // 2)
+            ]
+        return vectors
+
     def splat(self, value: Value) -> Value:
         first = self.builder.insert_element(self.vector(value.type)(ir.Undefined), value, I32(0))
         return self.shuffle(first, first, [0] * self.count)
@@ -57,6 +82,9 @@ class Lanes:
 
     def read(self, address: Value, kind: ir.Type) -> Value:
         return self.builder.load(self.builder.inttoptr(address, kind.as_pointer()), align=1)
+
+    def word(self, table: Value, index: Value) -> Value:
+        return self.read(self.builder.add(table, self.builder.mul(index, I64(8))), I64)
 
     def write(self, address: Value, value: Value, align: int = 1) -> Value:
         pointer = self.builder.inttoptr(address, value.type.as_pointer())
@@ -86,18 +114,10 @@ class Lanes:
             merged.add_incoming(*result)
         return merged
 
-    def prefetch(self, address: Value, nbytes: int, to_write: bool = False) -> None:
+    def prefetch(self, address: Value, nbytes: int) -> None:
         for offset in range(0, nbytes, host.LINE_BYTES):
             line = self.builder.inttoptr(self.builder.add(address, I64(offset)), I8.as_pointer())
-            self.call("llvm.prefetch.p0", ir.VoidType(), line, I32(int(to_write)), I32(3), I32(1))
-
-    def access(self, stride: Value, safe: Value, dtype: DType) -> Value:
-        """How `load` may read: `safe` says that a vector or two past any element is readable."""
-        builder, way = self.builder, I64(CAREFUL)
-        for step, quick in ((1, CONTIGUOUS), (2, EVERY_OTHER)):
-            fits = builder.and_(safe, builder.icmp_signed("==", stride, I64(step * dtype.size)))
-            way = builder.select(fits, I64(quick), way)
-        return builder.select(builder.icmp_signed("==", stride, I64(0)), I64(REPEATED), way)
+            self.call("llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
 
     def stays_in_page(self, address: Value, nbytes: Value) -> Value:
         """Whether so many bytes are readable because the first is."""
@@ -106,40 +126,39 @@ class Lanes:
         return builder.icmp_signed("<=", end, I64(_PAGE))
 
     def load(
-        self,
-        address: Value,
-        stride: Value,
-        active: Value,
-        dtype: DType,
-        way: Value,
-        ahead: Value = None,
+        self, address: Value, stride: Value, active: Value, dtype: DType, safe: Value
     ) -> Value:
-        """`active` elements, `stride` apart. The other lanes hold anything. A contiguous
-        load also asks the cache for the memory that lies `ahead` bytes on."""
+        """`active` elements, `stride` apart. The other lanes hold anything, and are read from
+        memory only if that is `safe`."""
         builder, element = self.builder, element_type(dtype)
 
-        def allows(quick: int) -> Value:
-            return builder.icmp_signed("!=", builder.and_(way, I64(quick)), I64(0))
-
-        def contiguous(vectors: int = 1) -> Value:
-            if ahead is not None:
-                self.prefetch(builder.add(address, ahead), vectors * self.count * dtype.size)
-            return self.read(address, ir.VectorType(element, vectors * self.count))
-
-        def every_other() -> Value:
-            both = contiguous(2)
-            return self.shuffle(both, both, range(0, 2 * self.count, 2))
+        def spaced(step: int) -> Value:
+            if step == 1:
+                return self.read(address, self.vector(element))
+            # Two halves, which overlap so that the second ends on the last element.
+            half, overlap = step * self.count // 2, step - 1
+            starts = address, builder.add(address, I64((half - overlap) * dtype.size))
+            low, high = (self.read(start, ir.VectorType(element, half)) for start in starts)
+            places = range(0, step * self.count, step)
+            return self.shuffle(low, high, [at + overlap * (at >= half) for at in places])
 
         def careful() -> Value:
             buffer = self._buffer(element)
             self._strided_copy(element, buffer, I64(dtype.size), address, stride, active)
             return self.read(buffer, self.vector(element))
 
+        def repeated() -> Value:
+            return self.splat(self.read(address, element))
+
+        step = stride.constant // dtype.size if isinstance(stride, ir.Constant) else 1
+        if step == 0:
+            return repeated()
+        expected = builder.icmp_signed("==", stride, I64(step * dtype.size))
         return self.first_of(
-            (allows(CONTIGUOUS), contiguous),
-            (allows(REPEATED), lambda: self.splat(self.read(address, element))),
-            (allows(EVERY_OTHER), every_other),
+            (builder.and_(safe, expected), partial(spaced, step)),
+            (builder.icmp_signed("==", stride, I64(0)), repeated),
             (None, careful),
+            odds=1000,
         )
 
     def take(
@@ -160,29 +179,14 @@ class Lanes:
 
         def together() -> Value:
             start = builder.add(address, builder.mul(first, I64(dtype.size)))
-            whole = builder.and_(
-                builder.icmp_signed("==", active, I64(self.count)),
-                builder.icmp_signed("==", stride, I64(dtype.size)),
-            )
-            return self.load(
-                start,
-                stride,
-                active,
-                dtype,
-                self.access(stride, whole, dtype),
-                I64(host.AHEAD_BYTES),
-            )
+            self.prefetch(builder.add(start, I64(host.AHEAD_BYTES)), self.count * dtype.size)
+            whole = builder.icmp_signed("==", active, I64(self.count))
+            return self.load(start, stride, active, dtype, whole)
 
         return self.first_of((self.none(differs), together), (None, gathered))
 
     def store(
-        self,
-        address: Value,
-        stride: Value,
-        active: Value,
-        value: Value,
-        streaming: Value,
-        ahead: Value,
+        self, address: Value, stride: Value, active: Value, value: Value, streaming: Value
     ) -> None:
         builder, element = self.builder, value.type.element
         size = _size(element)
@@ -194,14 +198,9 @@ class Lanes:
             store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
             return store
 
-        def through_the_cache() -> Value:
-            with builder.if_then(builder.icmp_signed("!=", ahead, I64(0)), likely=False):
-                self.prefetch(builder.add(address, ahead), size * self.count, to_write=True)
-            self.write(address, value)
-
         def whole() -> Value:
             cached = builder.icmp_signed("==", streaming, I64(0))
-            self.first_of((cached, through_the_cache), (None, past_the_cache))
+            self.first_of((cached, lambda: self.write(address, value)), (None, past_the_cache))
 
         def scattered() -> Value:
             buffer = self._buffer(element)
@@ -295,7 +294,23 @@ class Lanes:
         even, odd = (self.shuffle(product, product, range(i, 2 * self.count, 2)) for i in (0, 1))
         return builder.add(even, odd)
 
-    def multiply_high(self, a: Value, b: Value) -> Value:
+    def multiply_high32(self, a: Value, b: Value) -> Value:
+        """Even and odd lanes apart, each as 64-bit products in the places where they lie."""
+        builder, wide = self.builder, Lanes(self.builder, self.count // 2)
+
+        def rounded(lane: int) -> Value:
+            order = [index | lane for index in range(self.count)]
+            pairs = (builder.bitcast(self.shuffle(x, x, order), wide.vector(I64)) for x in (a, b))
+            shift = wide.splat(I64(32))
+            product = builder.mul(*(builder.ashr(builder.shl(x, shift), shift) for x in pairs))
+            return builder.add(product, wide.splat(I64(1 << 30)))
+
+        even = builder.lshr(rounded(0), wide.splat(I64(31)))
+        odd = builder.shl(rounded(1), wide.splat(I64(1)))
+        order = [lane + lane % 2 * self.count for lane in range(self.count)]
+        return self.shuffle(builder.bitcast(even, a.type), builder.bitcast(odd, a.type), order)
+
+    def multiply_high16(self, a: Value, b: Value) -> Value:
         builder = self.builder
         if host.has("ssse3") and 2 * self.count >= host.VECTOR_BYTES:
             name = {16: "ssse3.pmul.hr.sw.128", 32: "avx2.pmul.hr.sw", 64: "avx512.pmul.hr.sw.512"}
@@ -312,10 +327,8 @@ class Lanes:
             self.call(name, kind, *(self.shuffle(x, x, range(start, start + step)) for x in args))
             for start in range(0, args[0].type.count, step)
         ]
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [self.shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
-        return parts[0]
+        whole = self.joined(parts + parts[: len(parts) == 3])
+        return self.shuffle(whole, whole, range(self.count))
 
 
 def _size(element: ir.Type) -> int:

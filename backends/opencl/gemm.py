@@ -119,7 +119,7 @@ def _zero_points(launch: Convolve) -> tuple[list[Launch], Callable[[Expr], Expr]
         view, shape = factor.view, factor.view.shape
         folded = tuple(axis % view.rank for axis in axes)
         sums = scratch(INT32, tuple(1 if a in folded else size for a, size in enumerate(shape)))
-        term = factor_value(factor, view, INT32)
+        term = factor_value(factor, load(view), INT32)
         launches.append(Reduce(sums, shape, folded, summed(term), _same))
         return sums
 

@@ -70,8 +70,8 @@ def lower_convolve(device: Device, launch: Convolve) -> Dispatch | Reduce:
         # `total` may load partial sums, which have the longer shape already.
         return remap(launch.finish(total), lambda v: v if v.rank > out.rank else lay_out(v))
 
-    x_term = remap(factor_value(launch.x, image, dtype), lay_x)
-    weight_term = remap(factor_value(launch.weights, filters, dtype), lay_weights)
+    x_term = remap(factor_value(launch.x, load(image), dtype), lay_x)
+    weight_term = remap(factor_value(launch.weights, load(filters), dtype), lay_weights)
     if shared:
         return Reduce(lay_out(out), shape, (out.rank,), summed(x_term * weight_term), finish)
     total, x, weight = _variables(dtype)

@@ -6,13 +6,13 @@ the accumulator's unit roundoff: the two share most of their work.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 from operator import add
 from typing import Annotated, Any
 
 import numpy as np
 
-from ...tensors.dtypes import FLOATS, INT8, UINT8, Array
+from ...tensors.dtypes import FLOATS, INT8, UINT8, Array, unsigned
 from ...tensors.errors import TensoropError
 from ...tensors.quant import Quant
 from ...tensors.tensor import Shape, Spec, Tensor
@@ -22,7 +22,7 @@ from ..elementwise import broadcast, common_type, require_real
 from ..folds import Estimate, estimated, sum_error
 from ..kernel.expr import Expr, apply, load, scalar, where
 from ..kernel.launches import Fold, Launch, Map, Reduce
-from ..kernel.numerics import compute_type, greater
+from ..kernel.numerics import clamp, compute_type, greater, magnitude
 from ..kernel.quantized import read, stored
 from ..kernel.views import View, scratch
 from ..parameters import Integer, Params, Real
@@ -32,6 +32,7 @@ FirstAxis = Annotated[Integer, "The first of the axes to normalize over; the res
 Beta = Annotated[Real, "A positive factor on x."]
 Epsilon = Annotated[Real, "Added to the variance."]
 
+_PEAK = 2**20  # a row is scaled to about this, so that only terms too slight to show underflow
 _NORM_BOUND = "the error of a mean and a variance whose sums of K terms lose 4 * sqrt(K) roundoffs"
 
 
@@ -81,8 +82,9 @@ def _softmax(logarithm: bool) -> Callable[[Any], Any]:
 def _log_softmax(x: Tensor, axis: int, beta: float) -> Estimate:
     values = x.real_values()
     logits = (values - values.max(axis, keepdims=True, initial=-np.inf)) * beta
-    rest = np.where(logits == 0, 0, np.exp(logits)).sum(axis, keepdims=True)
-    result = logits - np.log1p(rest + ((logits == 0).sum(axis, keepdims=True) - 1))
+    peaks = logits == 0
+    rest = (np.exp(logits) - peaks).sum(axis, keepdims=True)
+    result = logits - np.log1p(rest + (peaks.sum(axis, keepdims=True) - 1))
 
     def radius(roundoff: float) -> Array:
         size = np.nan_to_num(np.abs(result), posinf=0)
@@ -170,28 +172,55 @@ def batch_norm(
     )
 
 
+def _shrinking(value: Expr, epsilon: float) -> tuple[Fold, Callable[[Expr], Expr]]:
+    """A fold for the largest magnitude, and from that a power of two which brings it, or the root
+    of epsilon, near _PEAK. Scaling by that is exact, and keeps the squares that matter in range."""
+    dtype = value.dtype
+    floor = scalar(max(math.sqrt(epsilon), _PEAK * 2.0**dtype.min_exponent), dtype)
+
+    @cache
+    def factor(peak: Expr) -> Expr:
+        bits = clamp(peak, floor, dtype.max).bitcast(unsigned(dtype.size))
+        return _PEAK / (bits >> dtype.fraction_bits << dtype.fraction_bits).bitcast(dtype)
+
+    return Fold(greater, 0, lambda: magnitude(value)), factor
+
+
+def _scaled_epsilon(params: Params, factor: Expr) -> Expr:
+    root = scalar(math.sqrt(params.epsilon), factor.dtype) * factor
+    return root * root
+
+
+def _shrunk(x: Tensor, axes: Shape, epsilon: float) -> tuple[Array, Array]:
+    """x and epsilon at a scale where no square that matters leaves the range of float64."""
+    values = x.values()
+    peak = np.abs(values).max(axes, keepdims=True, initial=math.sqrt(epsilon))
+    exponent = np.frexp(peak)[1] - _PEAK.bit_length()
+    least = np.finfo(np.float64).tiny * (epsilon > 0)
+    return np.ldexp(values, -exponent), np.maximum(np.ldexp(epsilon, -2 * exponent), least)
+
+
 def _standardizing(
     params: Params, out: View, x: View, first_axis: int, others: Sequence[View], centred: bool
 ) -> list[Launch]:
     axes, value = tuple(range(first_axis % (x.rank + 1), x.rank)), read(x)
     count = scalar(math.prod(x.shape[first_axis:]), value.dtype)
+    least = scalar(2.0**value.dtype.min_exponent * (params.epsilon > 0), value.dtype)
+    largest, factor = _shrinking(value, params.epsilon)
 
     # A second mean, of what the first leaves, keeps a large one from costing digits.
-    def deviation(*sums: Expr) -> Expr:
-        return value - sums[0] / count - sums[1] / count if centred else value
+    def deviation(peak: Expr, *sums: Expr) -> Expr:
+        return reduce(lambda rest, total: rest - total / count, sums, value * factor(peak))
 
-    def finish(*sums: Expr) -> Expr:
-        variance = sums[-1] / count + scalar(params.epsilon, value.dtype)
-        result = deviation(*sums) * (1 / apply("sqrt", variance))
+    def finish(peak: Expr, *sums: Expr) -> Expr:
+        variance = sums[-1] / count + greater(least, _scaled_epsilon(params, factor(peak)))
+        result = deviation(peak, *sums[:-1]) * (1 / apply("sqrt", variance))
         for combine, other in zip((Expr.__mul__, Expr.__add__), others, strict=False):
             result = combine(result, read(other))
         return stored(result, out)
 
-    folds = [
-        Fold(add, 0, lambda: value),
-        Fold(add, 0, lambda total: value - total / count),
-    ] * centred
-    folds.append(Fold(add, 0, lambda *sums: deviation(*sums) * deviation(*sums)))
+    squares = Fold(add, 0, lambda *earlier: (term := deviation(*earlier)) * term)
+    folds = [largest, *[Fold(add, 0, deviation)] * 2 * centred, squares]
     return [Reduce(out, x.shape, axes, folds, finish)]
 
 
@@ -203,14 +232,14 @@ def _standardized(
     epsilon: float,
     centred: bool,
 ) -> Estimate:
-    values = x.values()
-    axes, count = tuple(range(first_axis, values.ndim)), math.prod(x.shape[first_axis:])
+    axes, count = tuple(range(first_axis, x.data.ndim)), math.prod(x.shape[first_axis:])
+    values, floor = _shrunk(x, axes, epsilon)
 
     def mean(terms: Array) -> Array:
         return np.asarray(terms.sum(axes, keepdims=True) / count)
 
     centre = mean(values) if centred else np.zeros(())
-    deviation = np.sqrt(mean(np.square(values - centre)) + epsilon)
+    deviation = np.sqrt(mean(np.square(values - centre)) + floor)
     normal = (values - centre) / deviation
 
     def radius(roundoff: float) -> Array:
@@ -270,14 +299,14 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: Epsilon = 
 
 def _l2_kernel(params: Params, out: View, x: View) -> list[Launch]:
     value = read(x)
+    largest, factor = _shrinking(value, params.epsilon)
 
-    def finish(squares: Expr) -> Expr:
-        length = apply("sqrt", greater(scalar(params.epsilon, value.dtype), squares))
-        return stored(value * where(length.equals(0), 0, 1 / length), out)
+    def finish(peak: Expr, squares: Expr) -> Expr:
+        length = apply("sqrt", greater(_scaled_epsilon(params, factor(peak)), squares))
+        return stored(value * factor(peak) * where(length.equals(0), 0, 1 / length), out)
 
-    return [
-        Reduce(out, x.shape, (params.axis % x.rank,), [Fold(add, 0, lambda: value * value)], finish)
-    ]
+    squares = Fold(add, 0, lambda peak: (term := value * factor(peak)) * term)
+    return [Reduce(out, x.shape, (params.axis % x.rank,), [largest, squares], finish)]
 
 
 @estimated(
@@ -290,8 +319,8 @@ def l2_normalize(
     x: Tensor, *, axis: Axis = -1, epsilon: Annotated[Real, "The least sum of squares."] = 0.0
 ) -> Estimate:
     """x / sqrt(max(sum of x^2, epsilon)) along an axis. A row of zeros stays zeros."""
-    values = x.values()
-    length = np.sqrt(np.maximum(np.square(values).sum(axis, keepdims=True), epsilon))
+    values, floor = _shrunk(x, (axis,), epsilon)
+    length = np.sqrt(np.maximum(np.square(values).sum(axis, keepdims=True), floor))
     result = np.where(length == 0, 0, values / length)
     return Estimate(
         result,

@@ -54,7 +54,10 @@ def minimum(a: Expr, b: Expr) -> Expr:
 
 
 def maximum(a: Expr, b: Expr) -> Expr:
-    return -minimum(-a, -b) if a.dtype.is_float else greater(a, b)
+    if not a.dtype.is_float:
+        return greater(a, b)
+    larger = (_bits(greater(a, b)) & _bits(greater(b, a))).bitcast(a.dtype)  # zeros AND to +0
+    return where(is_nan(a) | is_nan(b), NAN, larger)
 
 
 def copy_sign(positive: Expr, source: Expr) -> Expr:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...tensors.dtypes import FLOAT32, INT16, INT32, INT64, UINT64, Array, DType
+from ...tensors.dtypes import FLOAT32, INT16, INT32, INT64, Array, DType
 from ...tensors.rounding import Rounding
 from ..multipliers import Requantization, split_multipliers
 from .expr import Expr, apply, load, scalar, table, where
@@ -69,29 +69,33 @@ def _code(steps: Expr, zero_points: Array, dtype: DType) -> Expr:
 
 
 def requantize(total: Expr, multipliers: Array, out: View, scheme: Requantization) -> Expr:
-    """An int32 accumulator times real multipliers, as a code of `out`."""
+    """An int32 accumulator times real multipliers, as an 8-bit code of `out`."""
     assert out.quant
     zero_point = out.quant.zero_points()
     if scheme == "float":
         scaled = total.to(FLOAT32) * table(multipliers, FLOAT32)
         return _code(round_whole(scaled, "half_even"), zero_point, out.dtype)
     scaled = scale_integer(total, *split_multipliers(multipliers), scheme)
-    low, high = (table(limit - zero_point, INT32) for limit in (out.dtype.min, out.dtype.max))
-    return (clamp(scaled, low, high) + table(zero_point, INT32)).to(out.dtype)
+    # Saturating to 16 bits first changes no 8-bit code, and CPUs narrow and saturate at once.
+    return saturate(add_saturating(saturate(scaled, INT16), table(zero_point, INT16)), out.dtype)
 
 
 def scale_integer(x: Expr, significands: Array, shifts: Array, scheme: Requantization) -> Expr:
     """int32 x * significand / 2^(31 + shift), rounded by an integer scheme and saturated."""
-    product = x.to(INT64) * table(np.where(shifts > 31, 0, significands), INT32).to(INT64)
+    significands = np.where(shifts > 31, 0, significands)
     shifts = np.asarray(np.clip(shifts, -31, 31))
     # One shift does all of `single`, and of the other schemes where the multiplier is 1 or more.
     second = np.zeros_like(shifts) if scheme == "single" else np.asarray(np.maximum(shifts, 0))
-    first = np.asarray(31 + shifts - second)
-    if (first == 31).all():  # the usual case: a constant shift, and nothing to saturate
-        high = ((product + 2**30).bitcast(UINT64) >> 31).to(INT32)
-    else:
-        half = table(np.asarray((1 << first) >> 1), INT64)
-        high = saturate((product + half) >> table(first, INT64), INT32)
+    first, half = np.asarray(31 + shifts - second), np.asarray((1 << second) >> 1)
+    if (second > 0).all() and (significands + half <= INT32.max).all():
+        # The usual case: a constant first shift, and no sum that could overflow.
+        high = apply("multiply_high32", x, table(significands, INT32))
+        high = high + (x >> 31) if scheme == "double" else high
+        return (high + table(half, INT32)) >> table(second, INT32)
+    product = x.to(INT64) * table(significands, INT32).to(INT64)
+    high = saturate(
+        (product + table(np.asarray((1 << first) >> 1), INT64)) >> table(first, INT64), INT32
+    )
     if scheme == "single":
         return high
     mask = table(np.asarray((1 << second) - 1), INT32)
@@ -108,7 +112,7 @@ def fixed_point_product(
         return (
             Factor(x, element=lambda code: code.to(INT16) << 8),
             Factor(weights, element=lambda code: code.to(INT16) << scalar(7 - bits, INT16)),
-            lambda total, a, b: add_saturating(total, apply("multiply_high", a, b)),
+            lambda total, a, b: add_saturating(total, apply("multiply_high16", a, b)),
         )
     half, shift = scalar(1 << bits >> 1, INT32), scalar(bits, INT32)
     largest_total = math.prod(weights.shape[-3:]) * (2**30 >> bits)

@@ -1,0 +1,197 @@
+"""Lays out one task's share of a pass: which axes form the tile, and which kernel runs it."""
+
+import math
+from collections.abc import Sequence
+
+from ...ops.kernel.views import View, merge_axes
+from .host import AHEAD_BYTES, LINE_BYTES, LONG_ROW_STEPS, TRANSPOSED_BYTES
+from .loader import kernel
+from .passes import Pass
+from .program import Program
+from .records import MAX_OPERANDS, Layout, Operand, Sweep, Tile
+
+TAILORED_ELEMENTS = 1 << 14  # less work than this shares one kernel among all layouts
+LONG_ROW_BYTES = 4096
+_STREAMING_BYTES = 32 << 20
+_LIGHT = 12  # operations that take less time than their operands take to arrive
+_UNROLLED_TAPS = 7
+
+
+def lay_sweep(
+    program: Program,
+    work: Pass,
+    grid: int,
+    following: int,
+    tailored: bool,
+    duties: Sequence[int] | None,
+) -> int:
+    """The address of the `Sweep` for a pass whose first `grid` axes number the tasks.
+
+    With `duties`, the pass prefetches the next task's block of those operands and nothing else.
+    """
+    assert len(work.views) <= MAX_OPERANDS
+    out = work.views[0]
+    end = out.rank - work.taps
+    parts, width = _tiled([view.transpose(*range(grid, end)) for view in work.views], work)
+    *repeats, rows, columns = parts[0].shape
+    row_bytes = width * out.dtype.size
+    streaming = (
+        parts[0].strides[-1] == 1
+        and row_bytes >= (LONG_ROW_BYTES if row_bytes % LINE_BYTES else 256)
+        and is_streamed(work.views)
+        and (duties is None or 0 in duties)
+    )
+    tile = Tile(rows, columns, width, *out.shape[end:])._replace(streaming=streaming)
+
+    operands, table = [], list[int]()
+    for view, part in zip(work.views, parts, strict=True):
+        size, (buffer, offset) = view.dtype.size, program.place(view)
+        own = (stride * size for stride in (*part.strides[-2:], *view.strides[end:]))
+        ahead = _ahead(part, width) if duties is None else view.strides[grid - 1] * size
+        operands.append(Operand(offset, *own)._replace(ahead=ahead))
+        table += (buffer, *operands[-1])
+        table += (stride * size for stride in (*view.strides[:grid], *part.strides[:-2]))
+
+    if duties is None:  # the hardware follows plain streams, unless arithmetic holds them up
+        everything = work.operations >= _LIGHT or width < columns
+        duties = [
+            index
+            for index, part in enumerate(parts)
+            if (index or width < columns) and (everything or not part.transpose(-2, -1).is_dense())
+        ]
+    prefetched = [index for index in duties if index or not streaming]
+    layout = layout_of(work.views, operands, prefetched, tile.tap_columns) if tailored else Layout()
+    sweep = Sweep(
+        kernel=_tile_kernel(work, tile, operands, layout),
+        tile=program.table(tile),
+        repeats=math.prod(repeats),
+        rank=grid + len(repeats),
+        shape=program.table((*out.shape[:grid], *repeats)),
+        operand_count=len(work.views),
+        operands=program.table(table),
+        next=following,
+    )
+    return program.table(sweep)
+
+
+def layout_of(
+    views: Sequence[View],
+    operands: Sequence[Operand],
+    prefetched: Sequence[int] = (),
+    taps: int = 1,
+) -> Layout:
+    """All that a kernel can take for granted about these operands at any size."""
+    pairs = list(zip(views, operands, strict=True))
+    columns = tuple(short_stride(view, operand.column) for view, operand in pairs)
+    return Layout(
+        columns=columns,
+        tap_columns=tuple(short_stride(view, operand.tap_column) for view, operand in pairs),
+        unrolled_taps=taps if taps <= _UNROLLED_TAPS else 0,
+        roomy=tuple(
+            index
+            for index, (view, stride) in enumerate(zip(views, columns, strict=True))
+            if stride == 0 or (stride and view.buffer.slot is None and view.buffer.data is None)
+        ),
+        prefetched=tuple(index for index in prefetched if columns[index]),
+    )
+
+
+def short_stride(view: View, stride: int) -> int | None:
+    """The stride, in bytes, if loading whole vectors and shuffling them suits it."""
+    return stride if 0 <= stride <= 4 * view.dtype.size else None
+
+
+def _tile_kernel(work: Pass, tile: Tile, operands: Sequence[Operand], layout: Layout) -> int:
+    out, size, lanes = operands[0], work.views[0].dtype.size, work.lanes
+    if work.across and out.column == 0:
+        # Memory serves two streams half again as fast as one.
+        paired = layout.columns and tile.rows > 1 and out.row and work.operations < _LIGHT
+        return kernel("folding", lanes, 2 if paired else 1, layout, *work.across)
+    if layout.columns and work.views[0].size >= TAILORED_ELEMENTS and not tile.streaming:
+        crosswise = work.is_copy and out.column == operands[1].row == size
+        if crosswise and min(tile.rows, tile.columns) * size >= TRANSPOSED_BYTES:
+            return kernel("transposing", min(LINE_BYTES // size, _floor_power(tile.columns)), size)
+        if 4 <= tile.width == tile.columns < LONG_ROW_STEPS * lanes:
+            return kernel("overlapping", _lanes_for_row(work, tile.columns), layout, *work.formulas)
+    return kernel("mapping", lanes, layout, *work.formulas)
+
+
+def _floor_power(number: int) -> int:
+    return 1 << number.bit_length() - 1
+
+
+def _lanes_for_row(work: Pass, columns: int) -> int:
+    """The width of step that covers a short row soonest."""
+
+    def cycles(count: int) -> float:
+        vectors = max(1, 4 * count / work.lanes)
+        return -(-columns // count) * (4 + work.operations * (vectors + 0.5))
+
+    widest = min(work.lanes, _floor_power(columns))
+    return min((widest >> halvings for halvings in range(3) if widest >> halvings > 1), key=cycles)
+
+
+def _is_strided(view: View, axis: int) -> bool:
+    return not 0 <= view.strides[axis] <= 2
+
+
+def crosswise_axis(views: Sequence[View], axes: Sequence[int], columns: int) -> int | None:
+    """The axis along which a view that is strided along the columns is contiguous."""
+    strided = [view for view in views if _is_strided(view, columns)]
+    return next((a for view in strided for a in axes if abs(view.strides[a]) == 1), None)
+
+
+def _cycles_per_element(views: Sequence[View], axis: int, lanes: int) -> float:
+    """A rough cost of running vectors along this axis."""
+    out, *inputs = views
+    per_row = (40 if out.strides[axis] == 0 else 16) + 4 * -(-out.shape[axis] // lanes)
+    gathers = sum(_is_strided(view, axis) + (view.strides[axis] == 2) / 8 for view in inputs)
+    return per_row / out.shape[axis] + gathers + 1.5 * (out.strides[axis] not in (0, 1))
+
+
+def _merged_by_stride(views: Sequence[View], deciding: Sequence[View]) -> list[View]:
+    order = sorted(range(views[0].rank), key=lambda a: -sum(abs(v.strides[a]) for v in deciding))
+    return merge_axes([view.transpose(*order) for view in views])
+
+
+def _tiled(views: Sequence[View], work: Pass) -> tuple[list[View], int]:
+    """A task's views as [..., rows, columns], and the columns to take down the rows at once."""
+    views = _merged_by_stride(views, views[:1])
+    views = _merged_by_stride(views, views)
+    while views[0].rank < 2:
+        views = [view.expand(0) for view in views]
+    shape, axes = views[0].shape, list(range(views[0].rank))
+    candidates = [axis for axis in reversed(axes) if shape[axis] > 1] or [axes[-1]]
+    if work.is_copy:  # transposing whole squares beats either way of going by elements
+        size = views[0].dtype.size
+        dense = [
+            a for a in axes if views[0].strides[a] == 1 and shape[a] * size >= TRANSPOSED_BYTES
+        ]
+        candidates = dense or candidates
+    columns = min(candidates, key=lambda axis: _cycles_per_element(views, axis, work.lanes))
+    axes.remove(columns)
+    rows = crosswise_axis(views, axes, columns)
+    width = shape[columns] if rows is None else work.lanes
+    if rows is None:  # the nearest axis, unless that makes tiles too small to repay a call
+        large = shape[axes[-1]] * shape[columns] >= 256
+        rows = axes[-1] if large else max(reversed(axes), key=shape.__getitem__)
+    axes.remove(rows)
+    return [view.transpose(*axes, rows, columns) for view in views], width
+
+
+def _ahead(tile: View, width: int) -> int:
+    """How far past a load lies the memory that the loop will want a little later."""
+    row, column = (stride * tile.dtype.size for stride in tile.strides[-2:])
+    if width < tile.shape[-1]:  # a transposition comes back for the next strip of columns
+        return width * column
+    if tile.shape[-2] > 1 and (row_bytes := width * tile.dtype.size) <= LONG_ROW_BYTES:
+        return row * -(-AHEAD_BYTES // row_bytes)
+    return AHEAD_BYTES
+
+
+def is_streamed(views: Sequence[View]) -> bool:
+    """Whether a large output would be gone from the cache before anything could read it."""
+    out = views[0]
+    if out.buffer.slot is None or out.size * out.dtype.size < _STREAMING_BYTES // 4:
+        return False
+    return sum(buffer.nbytes for buffer in {view.buffer for view in views}) >= _STREAMING_BYTES

@@ -1,0 +1,140 @@
+"""Plans pools and depthwise convolutions: a task pads a piece of x, and folds its windows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from ...ops.kernel.expr import Expr, literal, load
+from ...ops.kernel.launches import Map, Pool, Window, copy, overlap
+from ...ops.kernel.views import View, scratch
+from ..staging import padding, scratch_like
+from .passes import Pass, mapping, windowed
+from .program import Program
+from .sweeps import by_stride, plan_alone, plan_fused
+
+_BAND_ELEMENTS = 1 << 15  # of the padded piece, which should stay in the second-level cache
+_SHORT_ROW = 16  # outputs, up to which vectors had better run across small planes
+_SMALL_PLANE = 2048
+
+
+def plan_pool(program: Program, launch: Pool) -> None:
+    dtype = launch.element(load(launch.x)).dtype
+
+    def fold(out: View, taps: View) -> Pass:
+        return windowed(
+            out,
+            launch.window.kernel,
+            literal(launch.neutral, dtype),
+            lambda total: launch.combine(total, load(taps)),
+            launch.finish,
+        )
+
+    def value(view: View) -> Expr:
+        return launch.element(load(view))
+
+    plan_windows(
+        program, launch.out, launch.x, launch.window, value, launch.neutral, fold, launch.x.rank - 2
+    )
+
+
+def plan_windows(
+    program: Program,
+    out: View,
+    x: View,
+    window: Window,
+    value: Callable[[View], Expr],
+    fill: float,
+    fold: Callable[[View, View], Pass],
+    planes: int,
+) -> None:
+    """Pad x, then run fold(out, its windows). The first `planes` axes of x and out are the same."""
+    order = memory_order(x)
+    outer = by_stride(x, [axis for axis in order[: order.index(x.rank - 2)] if axis < planes])
+    inner = [axis for axis in order if axis not in outer]
+    whole, maps = staged_image(out, x, window, value, fill, order)
+    plane = math.prod(whole.shape[axis] for axis in inner)
+
+    many = order == sorted(order) and x.size and outer and x.shape[outer[-1]] >= _SHORT_ROW
+    if many and out.shape[-1] <= _SHORT_ROW and plane <= _SMALL_PLANE:
+        source, result = (scratch_like(view.dtype, view.shape, outer + inner) for view in (x, out))
+        padded, maps = staged_image(out, source, window, value, fill, outer + inner)
+        passes = [mapping(launch) for launch in (copy(source, x), *maps)]
+        passes += fold(result, window.taps(padded, out.shape)), mapping(copy(out, result))
+        local = {source.buffer, padded.buffer, result.buffer}
+        plan_fused(program, _leading(passes, outer), len(outer), local, interleaved=True)
+        return
+
+    work = fold(out, window.taps(whole, out.shape))
+    if not maps:
+        plan_alone(program, work)
+        return
+
+    def plan_bands(first: int, count: int, rows: int) -> None:
+        def banded(view: View) -> View:  # with the bands as a new first axis
+            axis = out.rank - 2
+            view = view.slice(axis, first, count * rows).split(axis, count, rows)
+            return view.transpose(axis, *range(axis), *range(axis + 1, view.rank))
+
+        stride, (above, beside) = window.stride[0], window.before
+        moved = replace(window, before=(above - first * stride, beside))
+        bands = x.laid((count, *x.shape), (rows * stride * x.strides[-2], *x.strides))
+        shared, target = [*(axis + 1 for axis in outer), 0], banded(out)
+        layout = shared + [axis + 1 for axis in inner]
+        padded, maps = staged_image(target, bands, moved, value, fill, layout)
+        taps = moved.taps(padded, target.shape).broadcast((*target.shape, *window.kernel))
+        piece = work.changed(lambda view: taps if view.buffer is whole.buffer else banded(view))
+        passes = _leading([*map(mapping, maps), piece], shared)
+        plan_fused(program, passes, len(shared), [padded.buffer] if maps else [])
+
+    height = out.shape[-2]
+    for region in _regions(height, x.shape[-2], window, max(4, _BAND_ELEMENTS * height // plane)):
+        plan_bands(*region)
+
+
+def _regions(height: int, source: int, window: Window, band: int) -> Iterator[tuple[int, int, int]]:
+    """The output's rows as (first, bands, rows in each). Bands that come several at a time read
+    no padding above or below, so that they are all alike."""
+    stride, above = window.stride[0], window.before[0]
+    top = max(0, -(-above // stride))
+    bottom = min(height, (source + above - window.span((1, 1))[0]) // stride + 1)
+    bands = (bottom - top) // band
+    end = top + bands * band
+    regions = [(0, 1, top), (top, bands, band), (end, 1, height - end)]
+    return (region for region in (regions if bands > 1 else [(0, 1, height)]) if region[-1])
+
+
+def _leading(passes: Sequence[Pass], axes: Sequence[int]) -> list[Pass]:
+    def moved(view: View) -> View:
+        return view.transpose(*axes, *(axis for axis in range(view.rank) if axis not in axes))
+
+    return [work.changed(moved) for work in passes]
+
+
+def unpadded(out: View, x: View, window: Window) -> View | None:
+    """The part of x that `out` reads, unless it reads padding too."""
+    shape = (*x.shape[:-2], *window.span(out.shape))
+    _, source = overlap(scratch(x.dtype, shape), x, window.before)
+    return source if source.shape == shape else None
+
+
+def staged_image(
+    out: View,
+    x: View,
+    window: Window,
+    value: Callable[[View], Expr],
+    fill: float,
+    order: Sequence[int],
+) -> tuple[View, list[Map]]:
+    """value(x) with the padding that `out` needs, and the launches that make it, if any do."""
+    if value(x).op == "load" and (source := unpadded(out, x, window)):
+        return source, []
+    padded = scratch_like(value(x).dtype, (*x.shape[:-2], *window.span(out.shape)), order)
+    return padded, padding(padded, x, window.before, value, fill)
+
+
+def memory_order(view: View) -> list[int]:
+    """The axes, outermost first: by stride, unless they only arrange whole images."""
+    axes = list(range(view.rank))
+    order = by_stride(view, axes)
+    image = [axis for axis in axes[-2:] if view.shape[axis] > 1]
+    return axes if image and order[-len(image) :] == image else order

@@ -1,0 +1,143 @@
+"""The numba backend's choices of blocks, layouts and kernels, over shapes of middling size.
+
+Values are small integers, so every result is exact. Each array starts or ends where readable
+memory does.
+"""
+
+import ctypes
+import math
+import mmap
+import random
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import tensorop
+
+CODES = {"x": "0.02,120", "weights": "0.01,131", "out": "0.5,128"}
+
+
+def against_a_wall(array, at_start):
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for offset in (0, mmap.PAGESIZE + size):
+        wall = ctypes.c_void_p(memory.ctypes.data + offset)
+        assert ctypes.CDLL(None).mprotect(wall, mmap.PAGESIZE, 0) == 0
+    start = mmap.PAGESIZE + (0 if at_start else size - array.nbytes)
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def size(rng, most):
+    return round(most ** rng.random())
+
+
+def shape(rng, rank, elements=200_000):
+    while True:
+        sizes = [size(rng, elements if rank == 1 else 3000) for _ in range(rank)]
+        if elements / 100 < math.prod(sizes) < elements:
+            return sizes
+
+
+def window(rng):
+    def pair(*choices):
+        return [rng.choice(choices) for _ in "hw"]
+
+    pad = rng.choice([[0] * 4, [1] * 4, [rng.randint(0, 2) for _ in "tlbr"]])
+    kernel = rng.choice([[1, 1], [3, 3], pair(1, 2, 3, 5, 8)])
+    return kernel, {"stride": pair(1, 1, 2, 3), "dilation": pair(1, 1, 1, 2), "pad": pad}
+
+
+def image(rng):
+    batch, channels, height, width = shape(rng, 4, 400_000)
+    return min(batch, 3), channels, height + 2, width + 2
+
+
+def convolution(rng, dtype, depthwise=False):
+    (batch, channels, *plane), (kernel, params) = image(rng), window(rng)
+    groups = channels if depthwise else rng.choice([1, 1, 1, 2])
+    depth, filters = (
+        (1, rng.choice([1, 1, 2])) if depthwise else (min(channels, 200), size(rng, 99))
+    )
+    shapes = [[batch, groups * depth, *plane], [groups * filters, depth, *kernel]]
+    if rng.random() < 0.5:
+        params["layout"] = "nhwc"
+        shapes = [[first, *rest, second] for first, second, *rest in shapes]
+    quant = {"u1": CODES, "i1": {"x": "q3", "weights": "q3"}}.get(dtype)
+    bias = [] if quant else [[groups * filters]]
+    return "conv2d", shapes + bias, params | {"groups": groups, "quant": quant}
+
+
+def depthwise(rng, dtype):
+    return convolution(rng, dtype, depthwise=True)
+
+
+def product(rng, dtype):
+    m, k, n = shape(rng, 3, 20_000_000)
+    params = {"to": "int32"} if dtype == "u1" else {}
+    if rng.random() < 0.5:
+        return "fully_connected", [[m, k], [n, k]], params
+    batch = rng.choice([[], [3]])
+    return "matmul", [[*batch, m, k], [*batch, k, n]], params
+
+
+def pool(rng, dtype):
+    kernel, params = window(rng)
+    return "max_pool2d", [image(rng)], params | {"kernel": kernel}
+
+
+def broadcast(rng, dtype):
+    sizes = shape(rng, rng.randint(1, 4))
+    return "sub", [sizes, [rng.choice([1, each, each]) for each in sizes]], {}
+
+
+def movement(rng, dtype):
+    sizes = shape(rng, rank := rng.randint(2, 4))
+    steps = [rng.choice([1, 1, 2, 3, 4, 5]) for _ in sizes]
+    return rng.choice(
+        [
+            ("transpose", [sizes], {"perm": rng.sample(range(rank), rank)}),
+            ("tile", [sizes], {"multiples": [rng.randint(1, 3) for _ in sizes]}),
+            ("slice", [sizes], {"starts": [0] * rank, "ends": sizes, "steps": steps}),
+        ]
+    )
+
+
+def reduction(rng, dtype):
+    sizes = shape(rng, rank := rng.randint(1, 4), 1_000_000)
+    return "reduce_sum", [sizes], {"axes": rng.sample(range(rank), rng.randint(1, rank))}
+
+
+CASES = {
+    convolution: ["f4", "f2", "u1", "i1"],
+    depthwise: ["f4", "u1"],
+    product: ["f4", "f2", "f8", "u1"],
+    pool: ["f4", "i1"],
+    broadcast: ["f4", "i1"],
+    movement: ["f4", "f8", "i2", "u1"],
+    reduction: ["f4"],
+}
+
+
+@pytest.mark.parametrize(("draw", "dtype"), [(draw, d) for draw in CASES for d in CASES[draw]])
+def test_agrees_with_the_reference_and_stays_in_bounds(draw, dtype):
+    rng, values, checked = random.Random(dtype), np.random.default_rng(0), 0
+    while checked < settings().max_examples:
+        op, shapes, params = draw(rng, dtype)
+        low, high = (110, 140) if dtype == "u1" else (-4, 5)
+        inputs = [values.integers(low, high, each).astype(dtype) for each in shapes]
+        try:
+            expected = tensorop.run(op, *inputs, backend="reference", **params).data
+        except tensorop.TensoropError:  # the window is larger than the image
+            assert "kernel" in params or op == "conv2d"
+            continue
+        at_start = rng.random() < 0.25
+        out, *inputs = (against_a_wall(x, at_start) for x in (np.asarray(expected + 1), *inputs))
+        if op == "sub" and rng.random() < 0.5:
+            out = inputs[0]
+        threads = rng.choice([1, 2, 5])
+        tensorop.run(op, *inputs, out=out, backend="numba", threads=threads, **params)
+        np.testing.assert_array_equal(out, expected, f"{op} {shapes} {params}")
+        checked += 1
