@@ -9,10 +9,10 @@ from ...tensors.dtypes import Array
 from .. import usable_cpus
 from . import host
 from .convolutions import plan_convolve
-from .passes import mapping
+from .passes import Pass, mapping
 from .program import Program
 from .reductions import plan_reduce
-from .sweeps import plan_map
+from .sweeps import plan_maps
 from .windows import plan_pool
 
 
@@ -33,18 +33,21 @@ class NumbaBackend:
 
     def plan(self, launches: Sequence[Launch]) -> Program:
         program = Program(self.threads)
-        for launch in launches:
+        maps: list[Pass] = []
+        for launch in (launch for launch in launches if launch.out.size):
+            if isinstance(launch, Map):
+                maps.append(mapping(launch))
+                continue
+            plan_maps(program, maps)
+            maps = []
             match launch:
-                case _ if not launch.out.size:
-                    pass
-                case Map():
-                    plan_map(program, mapping(launch))
                 case Reduce():
                     plan_reduce(program, launch)
                 case Pool():
                     plan_pool(program, launch)
                 case Convolve():
                     plan_convolve(program, launch)
+        plan_maps(program, maps)
         program.seal()
         return program
 

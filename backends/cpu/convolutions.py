@@ -135,12 +135,12 @@ def _cycles(launch: Convolve, along_filters: bool) -> float:
 
     dense = columns.transpose(*_tap_order(launch, along_filters)).is_dense()
     transposable = dense and (along_filters or launch.window == _POINT)
-    packing = 0.2 if step(columns, axes) <= 2 else 0.4 if transposable else 1.5
+    packing = 0.2 if step(columns, axes) <= 2 else 0.5 if transposable else 1.5
     vectors = -(-breadth * launch.accumulator.size // VECTOR_BYTES)
     multiplying = max(height, 4) * max(vectors, 1.4) / 2
     if step(rows, (-3,)) > 1 and weights.shape[-1] == 1:
         multiplying *= 1.25  # each tap of a row is in another cache line
-    storing = 0.2 if step(out, _CHANNELS if along_filters else _PIXELS) == 1 else 3
+    storing = 0.2 if step(out, _CHANNELS if along_filters else _PIXELS) == 1 else 8
     depth = math.prod(weights.shape[-3:])
     return depth * (multiplying + breadth * packing) + height * breadth * storing
 

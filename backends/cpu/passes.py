@@ -1,10 +1,10 @@
 """A pass: one formula, traced for a tile kernel, and the views that it loops over."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...ops.kernel.expr import Expr, Formula, literal, load, trace, variable
+from ...ops.kernel.expr import Expr, Formula, literal, load, remap, trace, variable
 from ...ops.kernel.launches import Fold, Map
 from ...ops.kernel.views import View
 from ...tensors.tensor import Shape
@@ -46,6 +46,11 @@ class Pass(NamedTuple):
     def changed(self, change: Callable[[View], View]) -> "Pass":
         return self._replace(views=[change(view) for view in self.views])
 
+    def led_by(self, axes: Sequence[int]) -> "Pass":
+        """With these axes first, and the others behind them in their order."""
+        rest = [axis for axis in range(len(self.shape)) if axis not in axes]
+        return self.changed(lambda view: view.transpose(*axes, *rest))
+
 
 def _operations(formula: Formula) -> int:
     steps = (step.op for step in formula if step.op not in ("literal", "scalar", "bitcast"))
@@ -78,6 +83,26 @@ def accumulating(total: View, shape: Shape, fold: Fold, term: Expr) -> Pass:
     )
     along = trace(fold.combine(load(total), term), views)
     return Pass([view.broadcast(shape) for view in views], (along,), across)
+
+
+def bundled(total: View, shape: Shape, fold: Fold, term: Expr, axis: int, size: int) -> list[Pass]:
+    """As `accumulating`, but folding `size` steps of an axis between visits to `total`."""
+    count, rest = divmod(shape[axis], size)
+
+    def bundles(view: View) -> View:
+        view = view.broadcast(shape)
+        stride, view = view.strides[axis], view.slice(axis, 0, count, size)
+        return view.laid((*view.shape, 1, size), (*view.strides, 0, stride))
+
+    whole = windowed(
+        total.broadcast(shape).slice(axis, 0, count),
+        (1, size),
+        literal(fold.neutral, total.dtype),
+        lambda part: fold.combine(part, remap(term, bundles)),
+        lambda part: fold.combine(load(total), part),
+    )
+    last = accumulating(total, shape, fold, term)
+    return [whole, last.changed(lambda view: view.slice(axis, count * size, rest))]
 
 
 def windowed(

@@ -85,6 +85,7 @@ def plan_product(
     ending = Finish(
         kernel=kernel("mapping", lanes_of(finishing), layout, finishing),
         streaming=streaming,
+        is_copy=len(finishing) == 1 and contiguous and not streaming,
         prefetches=contiguous and not streaming,
         operand_count=len(operands),
         operands=program.table(operands),
@@ -94,7 +95,11 @@ def plan_product(
     pitch = (panels + 1) * BLOCK_BYTES
     conversion = _conversion(program, rows, row_side, dtype, depth_block)
     short_rows = row_side.inner_stride <= 2048 and panels <= 4 and not conversion
-    in_place = bool(step) and rows.size <= _FEW_ROWS and columns.taps.strides[-1] == 1
+    sliding = (
+        columns.taps.strides[-1] == 1 < columns.taps.shape[-1]
+        and column_side.inner_stride == dtype.size
+    )
+    in_place = sliding and columns.view.dtype is dtype and rows.size <= _FEW_ROWS
     plan = Product(
         rows=program.table(row_side),
         columns=program.table(column_side),
@@ -105,11 +110,12 @@ def plan_product(
         conversion=conversion,
         finish=program.table(ending),
         fetched=BLOCK_ROWS * row_side.inner_stride // panels if short_rows else 0,
+        pitch=pitch,
         row_addresses=program.reserve(LOCAL, 8 * (tall + BLOCK_ROWS)),
         sums=program.reserve(LOCAL, pitch * ((depth > depth_block) * tall + BLOCK_ROWS)),
     )
     tasks = groups * -(-rows.size // tall) * -(-columns.size // wide)
-    phase = Phase(kernel("product", dtype, stepping), program.table(plan), tasks)
+    phase = Phase(kernel("product", dtype, stepping, in_place), program.table(plan), tasks)
     program.add(phase, cycles=groups * (rows.size + 8) * (columns.size + 8) * (depth + 8) / 16)
 
 
@@ -134,7 +140,7 @@ def _packing(
         kernel=kernel("packing", source, value, pairs, stride, dense),
         scalars=_addresses(program, scalars),
         dense_depth=columns.taps.size >> pairs,
-        in_place=in_place and len(value) == 1 and stride == source.size,
+        in_place=in_place,
         safe_offset=room - 4 * LINE_BYTES,
         panel_bytes=panel_bytes,
         panel_taps=program.table(np.arange(depth_block) * BLOCK_BYTES),

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from array import array
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from .loader import kernel
 from .records import (
     ABSOLUTE,
     CONDITION,
+    COUNTER_WORDS,
     FIRST_ARGUMENT,
     LOCAL,
     MUTEX,
@@ -81,20 +83,19 @@ class Program:
         self._phase_count = len(self._phases) // len(Phase._fields)
         self._address = self.table(self._phases)
         self._seats = max(1, min(self.threads, int(self.cycles // _CYCLES_A_THREAD)))
+        self._counters = bytes(8 * COUNTER_WORDS * (self._seats + 1) * self._phase_count)
 
     def run(self, arrays: Sequence[Array]) -> None:
         """One native call, during which ctypes frees the GIL."""
         seats, local_bytes = self._seats, self.scratch_bytes[LOCAL]
-        shared, local = (
-            _scratch(SHARED, self.scratch_bytes[SHARED]),
-            _scratch(LOCAL, seats * local_bytes),
-        )
-        buffers = [0, shared[1], *[array.ctypes.data for array in arrays]]
-        run = Run(self._address, self._phase_count, len(buffers), seats, 1, local_bytes, local[1])
-        words = (ctypes.c_int64 * (len(run) + len(buffers) + (seats + 1) * self._phase_count))(
-            *run, *buffers
-        )
-        _entry()(words, _pool(os.getpid()).with_threads(seats - 1) if seats > 1 else 0)
+        shared = _scratch(SHARED, self.scratch_bytes[SHARED])
+        local = _scratch(LOCAL, seats * local_bytes)
+        buffers = [0, shared[1], *[each.ctypes.data for each in arrays]]
+        run = Run(self._address, self._phase_count, len(buffers), seats, local_bytes, local[1])
+        words = array("q", (*run, *buffers))
+        words.frombytes(self._counters)
+        pool = _pool(os.getpid()).with_threads(seats - 1) if seats > 1 else 0
+        _entry()(words.buffer_info()[0], pool)
 
 
 @cache

@@ -14,8 +14,9 @@ FIRST_ARGUMENT = 2
 SLACK = 576
 
 # The pool: counters at these indices, a line apart; then a pthread mutex and condition, in bytes.
-CALLERS, OPEN_RUN, EPOCH, GUESTS = 0, 8, 16, 24
-MUTEX, CONDITION, POOL_BYTES = 256, 384, 512
+COUNTER_WORDS = 8
+CALLERS, OPEN_RUN, EPOCH, GUESTS, MEMBERS = range(0, 5 * COUNTER_WORDS, COUNTER_WORDS)
+MUTEX, CONDITION, POOL_BYTES = 384, 512, 640
 
 
 class Run(NamedTuple):
@@ -26,7 +27,6 @@ class Run(NamedTuple):
     phase_count: int
     buffer_count: int
     seats: int  # threads that may take part
-    seated: int
     local_bytes: int
     local: int  # scratch for each seat
 
@@ -113,6 +113,7 @@ class Product(NamedTuple):
     conversion: int  # or 0
     finish: int
     fetched: int  # bytes of the next strip of rows to prefetch beside each panel
+    pitch: int  # between rows of sums
     # Offsets in local scratch:
     row_addresses: int
     sums: int
@@ -149,6 +150,7 @@ class Finish(NamedTuple):
 
     kernel: int
     streaming: int
+    is_copy: int  # so sums can go straight to the output
     prefetches: int  # the output's lines, while their sums are being made
     operand_count: int
     operands: int  # a Finishing for each

@@ -8,11 +8,12 @@ from ...ops.kernel.launches import Map, Reduce
 from ...ops.kernel.views import Buffer
 from ...tensors.tensor import Shape
 from ..staging import scratch_like, split_reduction
-from .passes import Pass, accumulating, mapping
+from .passes import Pass, accumulating, bundled, mapping
 from .program import Program
 from .sweeps import TASK_ELEMENTS, plan_alone, plan_fused
 
 _VERTICAL_ITEMS = 1024  # columns that a task takes when it reduces down them
+_BUNDLE = 4  # rows that a reduction down columns takes between visits to its totals
 _COSTLY = ("div", "sqrt", "exp", "log1p")
 _PARTS = 64  # fixed, so that no result depends on the number of threads
 
@@ -35,17 +36,18 @@ def plan_reduce(program: Program, launch: Reduce, may_split: bool = True) -> Non
     elif len(launch.folds) == 1 and launch.out.size == tasks >= 32:
         least = 2  # rows, which a fold reads side by side
     order = [*kept, *launch.axes]
-    passes, local = _reduction_passes(launch, order, may_keep_terms=last not in kept)
-    passes = [work.changed(lambda view: view.transpose(*order)) for work in passes]
-    plan_fused(program, passes, len(kept), local, least)
+    passes, local = _reduction_passes(launch, order, vertical=last in kept)
+    plan_fused(program, [work.led_by(order) for work in passes], len(kept), local, least)
 
 
 def _reduction_passes(
-    launch: Reduce, order: Sequence[int], may_keep_terms: bool
+    launch: Reduce, order: Sequence[int], vertical: bool
 ) -> tuple[list[Pass], list[Buffer]]:
     """The passes, and their scratch. Nothing is computed twice, or for each element if it is
     the same for a whole row."""
     row_shape = tuple(1 if axis in launch.axes else size for axis, size in enumerate(launch.shape))
+    width = math.prod(launch.shape[max(launch.axes, default=-1) + 1 :])
+    bundles = launch.axes and width >= 64 and math.prod(launch.shape) > TASK_ELEMENTS
     passes: list[Pass] = []
     local: list[Buffer] = []
     known: dict[Expr, Expr] = {}
@@ -71,10 +73,13 @@ def _reduction_passes(
     result = launch.finish(*totals)
     for fold, term, total in zip(launch.folds, terms, totals, strict=True):
         value = rewrite(term, shortcut)
-        if may_keep_terms and term.op in _COSTLY and term in parts(result):
+        if not vertical and term.op in _COSTLY and term in parts(result):
             value = known[term] = computed(value, launch.shape)
         passes.append(mapping(Map(total.payload, literal(fold.neutral, term.dtype))))
-        passes.append(accumulating(total.payload, launch.shape, fold, value))
+        if bundles:
+            passes += bundled(total.payload, launch.shape, fold, value, launch.axes[-1], _BUNDLE)
+        else:
+            passes.append(accumulating(total.payload, launch.shape, fold, value))
         local.append(total.payload.buffer)
     if launch.out.shape != row_shape:
         result = rewrite(result, shortcut)

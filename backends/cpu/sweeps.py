@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 from ...ops.kernel.launches import copy
 from ...ops.kernel.views import Buffer, View, merge_axes, scratch
@@ -18,7 +19,24 @@ _RUN_BYTES = 16 << 10
 _CROSSWISE = 64  # rows that a task of a transposition takes at least
 
 
-def plan_map(program: Program, work: Pass) -> None:
+def plan_maps(program: Program, passes: Sequence[Pass]) -> None:
+    """Passes that fill parts of the same small planes, as in pad, take each plane in one go."""
+    written = {work.views[0].buffer for work in passes}
+    axes = zip(*(work.shape[:-1] for work in passes), strict=False)
+    shared = len([*takewhile(lambda sizes: len(set(sizes)) == 1, axes)])
+    if (
+        len(passes) > 1
+        and not any(view.buffer in written for work in passes for view in work.views[1:])
+        and shared
+        and sum(math.prod(work.shape[shared:]) for work in passes) <= TASK_ELEMENTS
+    ):
+        plan_fused(program, passes, shared)
+    else:
+        for work in passes:
+            _plan_map(program, work)
+
+
+def _plan_map(program: Program, work: Pass) -> None:
     """Where short rows repeat along outer axes, as in tile, a task makes a long run of them once,
     in its cache, and copies that to every place."""
     out, *inputs = views = merge_axes(work.views)
@@ -46,8 +64,7 @@ def plan_alone(program: Program, work: Pass) -> None:
     out = work.views[0]
     rank = out.rank - work.taps
     order = by_stride(out, range(rank))
-    work = work.changed(lambda view: view.transpose(*order, *range(rank, out.rank)))
-    [work], _ = _merged([work], rank)
+    [work], _ = _merged([work.led_by(order)], rank)
     out = work.views[0]
     rank, least = out.rank - work.taps, 1
     order = list(range(rank))
@@ -56,7 +73,7 @@ def plan_alone(program: Program, work: Pass) -> None:
         order.remove(crosswise)
         order.insert(rank if out.shape[crosswise] <= 256 else -1, crosswise)
         least = _CROSSWISE * out.shape[order[-1]]
-        work = work.changed(lambda view: view.transpose(*order, *range(rank, out.rank)))
+        work = work.led_by(order)
     plan_fused(program, [work], rank, least=least)
 
 
@@ -123,7 +140,7 @@ def _prefetch_duties(
     """For each pass, the operands whose next block it prefetches. That falls to the passes with
     the most arithmetic to hide it behind, which gain the operand if they do not use it."""
     duties: list[list[int]] = [[] for _ in passes]
-    for view in dict.fromkeys(view for work in passes for view in work.views):
+    for view in dict.fromkeys(view for work in reversed(passes) for view in work.views):
         if view.buffer not in local and view.size * view.dtype.size <= view.buffer.nbytes:
             work, indices = max(
                 (pair for pair in zip(passes, duties, strict=True) if pair[0].shape == view.shape),

@@ -2,11 +2,21 @@
 for the GIL would cost them more than many kernels take."""
 
 from .machine import Kernel, c_function, helper, increase, invoke, observe, record_at
-from .records import CALLERS, CONDITION, EPOCH, GUESTS, MUTEX, OPEN_RUN, Phase, Run
+from .records import (
+    CALLERS,
+    CONDITION,
+    COUNTER_WORDS,
+    EPOCH,
+    GUESTS,
+    MEMBERS,
+    MUTEX,
+    OPEN_RUN,
+    Phase,
+    Run,
+)
 
 _phase_at, _run_at = record_at(Phase), record_at(Run)
 _PHASE_BYTES, _RUN_BYTES = 8 * len(Phase._fields), 8 * len(Run._fields)
-_SEATED = Run._fields.index("seated")
 _SPINS = 500  # a few hundred microseconds of waiting for the next run, before sleeping
 
 _yield = c_function("sched_yield")
@@ -24,18 +34,20 @@ def _take_part(address: int, seat: int) -> None:
     local = run.local + seat * run.local_bytes
     for index in range(run.phase_count):
         phase = _phase_at(run.phases + index * _PHASE_BYTES)
-        finished = index * (run.seats + 1)
+        finished = index * (run.seats + 1) * COUNTER_WORDS
         # Each seat starts on its own share, whose memory its cache may hold from the phase or the
         # call before, and then helps with the others'.
+        done = 0
         for turn in range(run.seats):
             share = (seat + turn) % run.seats
             start, end = phase.tasks * share // run.seats, phase.tasks * (share + 1) // run.seats
-            first = start + increase(counters, finished + 1 + share, phase.batch)
-            while first < end:
+            claimed = finished + (1 + share) * COUNTER_WORDS
+            while start + observe(counters, claimed) < end:
+                first = start + increase(counters, claimed, phase.batch)
                 for task in range(first, min(first + phase.batch, end)):
                     invoke(phase.kernel, phase.plan, task, buffers, local)
-                increase(counters, finished, min(phase.batch, end - first))
-                first = start + increase(counters, finished + 1 + share, phase.batch)
+                    done += 1
+        increase(counters, finished, done)
         while observe(counters, finished) < phase.tasks:
             _yield()
 
@@ -61,12 +73,13 @@ def _lead(run: int, pool: int) -> None:
 
 @helper
 def _follow(pool: int) -> None:
+    seat = increase(pool, MEMBERS, 1) + 1
     while True:
         epoch = observe(pool, EPOCH)
         increase(pool, GUESTS, 1)
         run = increase(pool, OPEN_RUN, 0)
         if run:
-            _take_part(run, increase(run, _SEATED, 1))
+            _take_part(run, seat)
         increase(pool, GUESTS, -1)
         spins = 0
         while observe(pool, EPOCH) == epoch and spins < _SPINS:

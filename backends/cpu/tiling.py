@@ -12,7 +12,7 @@ from .records import MAX_OPERANDS, Layout, Operand, Sweep, Tile
 
 TAILORED_ELEMENTS = 1 << 14  # less work than this shares one kernel among all layouts
 LONG_ROW_BYTES = 4096
-_STREAMING_BYTES = 32 << 20
+_STREAMING_BYTES = 40 << 20
 _LIGHT = 12  # operations that take less time than their operands take to arrive
 _UNROLLED_TAPS = 7
 
@@ -192,6 +192,6 @@ def _ahead(tile: View, width: int) -> int:
 def is_streamed(views: Sequence[View]) -> bool:
     """Whether a large output would be gone from the cache before anything could read it."""
     out = views[0]
-    if out.buffer.slot is None or out.size * out.dtype.size < _STREAMING_BYTES // 4:
+    if out.buffer.slot is None or out.size * out.dtype.size < _STREAMING_BYTES // 5:
         return False
     return sum(buffer.nbytes for buffer in {view.buffer for view in views}) >= _STREAMING_BYTES

@@ -61,7 +61,9 @@ def plan_windows(
         passes = [mapping(launch) for launch in (copy(source, x), *maps)]
         passes += fold(result, window.taps(padded, out.shape)), mapping(copy(out, result))
         local = {source.buffer, padded.buffer, result.buffer}
-        plan_fused(program, _leading(passes, outer), len(outer), local, interleaved=True)
+        plan_fused(
+            program, [work.led_by(outer) for work in passes], len(outer), local, interleaved=True
+        )
         return
 
     work = fold(out, window.taps(whole, out.shape))
@@ -83,7 +85,7 @@ def plan_windows(
         padded, maps = staged_image(target, bands, moved, value, fill, layout)
         taps = moved.taps(padded, target.shape).broadcast((*target.shape, *window.kernel))
         piece = work.changed(lambda view: taps if view.buffer is whole.buffer else banded(view))
-        passes = _leading([*map(mapping, maps), piece], shared)
+        passes = [each.led_by(shared) for each in (*map(mapping, maps), piece)]
         plan_fused(program, passes, len(shared), [padded.buffer] if maps else [])
 
     height = out.shape[-2]
@@ -101,13 +103,6 @@ def _regions(height: int, source: int, window: Window, band: int) -> Iterator[tu
     end = top + bands * band
     regions = [(0, 1, top), (top, bands, band), (end, 1, height - end)]
     return (region for region in (regions if bands > 1 else [(0, 1, height)]) if region[-1])
-
-
-def _leading(passes: Sequence[Pass], axes: Sequence[int]) -> list[Pass]:
-    def moved(view: View) -> View:
-        return view.transpose(*axes, *(axis for axis in range(view.rank) if axis not in axes))
-
-    return [work.changed(moved) for work in passes]
 
 
 def unpadded(out: View, x: View, window: Window) -> View | None:

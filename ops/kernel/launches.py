@@ -1,7 +1,8 @@
 """The loop templates that every fast backend provides. A kernel description is a list of these.
 
-Launches run in order. A backend skips one whose output is empty. Every view that an expression
-loads is broadcast, as in numpy, against the shape that the launch names for it.
+Launches run in order. No two write the same element, and a backend skips one whose output is
+empty. Every view that an expression loads is broadcast, as in numpy, against the shape that
+the launch names for it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
