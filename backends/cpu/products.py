@@ -85,7 +85,7 @@ def plan_product(
     ending = Finish(
         kernel=kernel("mapping", lanes_of(finishing), layout, finishing),
         streaming=streaming,
-        is_copy=len(finishing) == 1 and contiguous and not streaming,
+        is_copy=len(finishing) == 1 and contiguous and not streaming and depth <= depth_block,
         prefetches=contiguous and not streaming,
         operand_count=len(operands),
         operands=program.table(operands),

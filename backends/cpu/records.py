@@ -150,7 +150,7 @@ class Finish(NamedTuple):
 
     kernel: int
     streaming: int
-    is_copy: int  # so sums can go straight to the output
+    is_copy: int  # of sums made in one go, which can then go straight to the output
     prefetches: int  # the output's lines, while their sums are being made
     operand_count: int
     operands: int  # a Finishing for each

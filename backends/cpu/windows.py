@@ -67,8 +67,9 @@ def plan_windows(
         return
 
     work = fold(out, window.taps(whole, out.shape))
-    if not maps:
-        plan_alone(program, work)
+    if not maps or plane // whole.shape[-2] > 2 * _BAND_ELEMENTS:  # rows too long for a task
+        for each in (*map(mapping, maps), work):
+            plan_alone(program, each)
         return
 
     def plan_bands(first: int, count: int, rows: int) -> None:

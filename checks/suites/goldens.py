@@ -21,7 +21,7 @@ from .expansion import SuiteCase
 
 SOURCE = "tensorop golden"
 # Raise this with any change to drawn data or to a reference's result, so that reruns redo files.
-REVISION = 2
+REVISION = 1
 
 
 @dataclass(frozen=True)
