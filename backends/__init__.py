@@ -51,14 +51,18 @@ def open_backend(name: str, device: str | None = None, threads: int | None = Non
     return backend
 
 
-def choose(job: Job, name: str, device: str | None = None, threads: int | None = None) -> Backend:
-    """The backend that a name stands for. `auto` decides by the job alone."""
+def check_choice(name: str, device: str | None, threads: int | None) -> None:
     if name not in BACKENDS:
         raise unknown("backend", name, BACKENDS)
     if device is not None and name != "opencl":
         raise TensoropError(f"a device is for the opencl backend, not for {name}")
     if threads is not None and not 1 <= threads <= 1024:
         raise TensoropError(f"threads must be 1 to 1024, not {threads}")
+
+
+def choose(job: Job, name: str, device: str | None = None, threads: int | None = None) -> Backend:
+    """The backend that a name stands for. `auto` decides by the job alone."""
+    check_choice(name, device, threads)
     if name == "auto":
         name = "reference" if _work(job) < _SMALL_JOB else "numba"
     return open_backend(name if job.op.kernel else "reference", device, threads)

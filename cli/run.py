@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..backends import choose
+from ..backends import check_choice, choose
 from ..ops import Job
 from ..running import run_to_file
 from ..tensors.errors import TensoropError
@@ -36,6 +36,7 @@ def _run(
 
     tensorop run OPERATOR --help shows its operands, types, options, formula and tolerance.
     """
+    check_choice(backend, device, threads)
     header_for(output, job.out)
     if not force:
         check_replaceable(output)

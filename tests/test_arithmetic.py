@@ -84,6 +84,14 @@ def test_one_rounding_or_two(backend):
     assert run("rescale", np.int32([7984]), rounding="double", **options) == 12
 
 
+@pytest.mark.parametrize("rounding", ["double", "double_up"])
+@pytest.mark.parametrize("multiplier", [0, 2**30, 2**31 - 513, 2**31 - 512, 2**31 - 1])
+def test_rounding_does_not_overflow_at_the_ends_of_int32(fast_backend, rounding, multiplier):
+    ends = [end + step for end in (-(2**31), -1025, 2**31 - 2050) for step in range(2050)]
+    options = {"multiplier": multiplier, "shift": 41, "to": "int32", "rounding": rounding}
+    assert tensorop.validate("rescale", np.int32(ends), backend=fast_backend, **options).passed
+
+
 def test_quantized_padding_is_the_zero_point(backend):
     weights = np.ones((1, 1, 3, 3), np.uint8)
     options = {"pad": 1, "to": "int32", "quant": {"x": "1,5"}, "backend": backend}

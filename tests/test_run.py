@@ -78,6 +78,10 @@ def test_bfloat16_in_npy_is_read_with_a_note(cli):
     assert result.raw == Path("x.npy").read_bytes() and result.err.startswith("note: ")
 
 
+def test_a_dry_run_checks_the_backend(cli):
+    assert "numba" in cli("run tile x.npy --multiples 2 --dry-run --backend nuba", code=2).err
+
+
 def test_dry_run_and_json(cli):
     result = cli("run tile x.npy --multiples 3,1,2 --out-shape 3,2,6 --dry-run --json -o y.npy")
     assert json.loads(result.out) == {
