@@ -323,8 +323,21 @@ def test_norms_do_not_depend_on_the_magnitude(backend, op, dtype, power):
         assert tensorop.validate(op, extreme, epsilon=1e-5, backend=backend).passed
 
 
-def test_layer_norm_of_a_huge_constant_is_zero(backend):
-    assert not run("layer_norm", np.full(8, 2.0**120, "f4"), backend=backend).any()
+@pytest.mark.parametrize("x", [np.full(7, 1.1e35, "f4"), np.full(7, 1.1e200)])
+def test_layer_norm_of_a_huge_constant_is_zero(backend, x):
+    assert not run("layer_norm", x, backend=backend).any()
+
+
+def test_a_mean_that_swamps_the_deviation_passes_no_wrong_norm():
+    x = np.full(8, 1.1e20, "f4")
+    assert tensorop.validate("layer_norm", x, actual=np.zeros_like(x)).passed
+    for wrong, status in ((1, "inconclusive"), (np.nan, "failed")):
+        assert tensorop.validate("layer_norm", x, actual=np.full_like(x, wrong)).status == status
+
+
+def test_an_infinity_in_a_norm_leaves_the_other_elements_zero(backend):
+    result = run("rms_norm", np.array([np.inf, 1e303, 1]), backend=backend)
+    np.testing.assert_array_equal(result, [np.nan, 0, 0])
 
 
 def test_a_sine_does_not_depend_on_its_neighbours(fast_backend):

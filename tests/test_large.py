@@ -61,6 +61,8 @@ JOBS = {
     "pool": ("max_pool2d", "f4", [(2, 9, 113, 111)], {"kernel": 3, "stride": 2, "pad": 1}),
     "sum of all": ("reduce_sum", "i4", [(1031, 1033)], {}),
     "sum of columns": ("reduce_sum", "i4", [(1031, 3, 1033)], {"axes": 0}),
+    "a last column": ("reduce_sum", "i4", [(200, 1025)], {"axes": 0}),
+    "last columns": ("argmax", "f4", [(143, 8, 257)], {"axis": 0}),
     "sum of a middle": ("reduce_sum", "i4", [(37, 129, 301)], {"axes": 1}),
     "max of one row": ("argmax", "f4", [(1_000_003,)], {}),
     "softmax": ("softmax", "f4", [(301, 1001)], {}),

@@ -31,7 +31,9 @@ def against_a_wall(array, at_start):
 
 
 def size(rng, most):
-    return round(most ** rng.random())
+    drawn = round(most ** rng.random())
+    just_past_a_block = 2 ** (drawn.bit_length() - 1) + rng.randint(0, 3)
+    return rng.choice([drawn, drawn, just_past_a_block])
 
 
 def shape(rng, rank, elements=200_000):

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from ...ops.kernel.expr import Expr, literal, load, remap
-from ...ops.kernel.launches import Convolve, Factor, Fold, Map, Reduce, Window
+from ...ops.kernel.launches import Convolve, Factor, Fold, Map, Reduce, Window, copy
 from ...ops.kernel.numerics import add_product
 from ...ops.kernel.views import View, merge_axes
 from ...tensors.dtypes import FLOAT32, INT16, INT32, DType
@@ -17,7 +17,7 @@ from .products import Factors, plan_product
 from .program import Program
 from .reductions import plan_reduce
 from .sweeps import TASK_ELEMENTS, plan_alone, plan_fused
-from .windows import memory_order, plan_windows, staged_image, unpadded
+from .windows import Windows, memory_order, plan_windows, staged_image, unpadded
 
 _POINT = Window((1, 1))
 _PIXELS, _CHANNELS = (-4, -2, -1), (-3,)  # the output's axes on each side of the product
@@ -63,7 +63,8 @@ def _plan_depthwise(program: Program, launch: Convolve) -> None:
     def value(view: View) -> Expr:
         return factor_value(launch.x, load(view), dtype)
 
-    plan_windows(program, launch.out, launch.x.view, launch.window, value, 0, fold, groups + 1)
+    job = Windows(launch.out, launch.x.view, launch.window, value, 0, fold, planes=groups + 1)
+    plan_windows(program, job)
 
 
 def _plan_dot_products(program: Program, launch: Convolve) -> None:
@@ -107,6 +108,9 @@ def _staged(
     staged, maps = staged_image(
         out, view, window, lambda v: factor_value(factor, load(v), dtype), 0, order
     )
+    if taps and not maps and not staged.transpose(*taps).is_dense():
+        maps = [copy(dense := scratch_like(dtype, staged.shape, order), staged)]
+        staged = dense
     planes = view.rank - 2
     if len(maps) > 1 and order == sorted(order) and math.prod(staged.shape[-2:]) <= TASK_ELEMENTS:
         plan_fused(program, [mapping(launch) for launch in maps], planes)
@@ -142,7 +146,7 @@ def _cycles(launch: Convolve, along_filters: bool) -> float:
         multiplying *= 1.25  # each tap of a row is in another cache line
     storing = 0.2 if step(out, _CHANNELS if along_filters else _PIXELS) == 1 else 8
     depth = math.prod(weights.shape[-3:])
-    return depth * (multiplying + breadth * packing) + height * breadth * storing
+    return depth * (multiplying + breadth * packing) + height * (25 + breadth * storing)
 
 
 def _plan_packed(program: Program, launch: Convolve) -> None:
@@ -164,7 +168,9 @@ def _plan_packed(program: Program, launch: Convolve) -> None:
             is_matrix = evenly_spaced and direct.taps.is_dense()
             if not is_rows or (is_matrix and breadth <= _FEW_COLUMNS):
                 return direct
-        staged = _staged(program, factor, reach, window, element, taps * (is_rows and pairs))
+        # Rows are read tap by tap, so taps should be neighbours where that pays; pairs must be.
+        dense = is_rows and (pairs or (window is _POINT and breadth >= 256))
+        staged = _staged(program, factor, reach, window, element, taps if dense else ())
         return Factors(arranged(staged), axes, lambda x: x)
 
     def windows(image: View) -> View:

@@ -16,8 +16,8 @@ class Pass(NamedTuple):
     """A loop over views of one shape, the output first.
 
     `formulas` are the arguments of the `mapping` kernel, which folds the last `taps` axes (none or
-    two) itself. Along axes where the output repeats, the pass accumulates into it; `across` holds
-    the arguments of the `folding` kernel, for when vectors run along such an axis.
+    two) itself. Along axes where the output repeats, the pass accumulates into it; vectors may run
+    along such an axis only if `across` holds the arguments of the `folding` kernel.
     """
 
     views: list[View]

@@ -32,12 +32,17 @@ def plan_reduce(program: Program, launch: Reduce, may_split: bool = True) -> Non
                 plan_reduce(program, part, may_split=False)
         return
     if last in kept:  # a block of columns must not reach into the next part's rows
-        least = min(least, math.prod(shape[max(launch.axes, default=-1) + 1 :]))
+        least = min(least, _width(launch))
     elif len(launch.folds) == 1 and launch.out.size == tasks >= 32:
         least = 2  # rows, which a fold reads side by side
     order = [*kept, *launch.axes]
     passes, local = _reduction_passes(launch, order, vertical=last in kept)
     plan_fused(program, [work.led_by(order) for work in passes], len(kept), local, least)
+
+
+def _width(launch: Reduce) -> int:
+    """How many outputs lie side by side behind the last reduced axis."""
+    return math.prod(launch.shape[max(launch.axes, default=-1) + 1 :])
 
 
 def _reduction_passes(
@@ -46,8 +51,7 @@ def _reduction_passes(
     """The passes, and their scratch. Nothing is computed twice, or for each element if it is
     the same for a whole row."""
     row_shape = tuple(1 if axis in launch.axes else size for axis, size in enumerate(launch.shape))
-    width = math.prod(launch.shape[max(launch.axes, default=-1) + 1 :])
-    bundles = launch.axes and width >= 64 and math.prod(launch.shape) > TASK_ELEMENTS
+    bundles = launch.axes and _width(launch) >= 64 and math.prod(launch.shape) > TASK_ELEMENTS
     passes: list[Pass] = []
     local: list[Buffer] = []
     known: dict[Expr, Expr] = {}

@@ -24,6 +24,18 @@ class Strip(NamedTuple):
 
 
 @helper
+def _put_tile(address: int, rows: int, columns: int, streaming: int) -> None:
+    """Write a `Tile` that has no taps."""
+    put(address, 0, rows, columns, columns, 1, 1, streaming)
+
+
+@helper
+def _put_operand(table: int, index: int, address: int, row: int, column: int) -> None:
+    """Write an `Operand` that has no taps and prefetches nothing."""
+    put(table, index * OPERAND_WORDS, address, row, column, 0, 0, 0)
+
+
+@helper
 def convert(plan: Conversion, start: int, height: int, count: int, rows: int, local: int) -> None:
     """Convert `count` taps of a strip of rows, and list the addresses of the results in `rows`."""
     tile, table = _tile_record(), operand_table()
@@ -31,7 +43,7 @@ def convert(plan: Conversion, start: int, height: int, count: int, rows: int, lo
         put(table, word, get(plan.operands, word))
     put(table, 0, local + get(table, 0))
     put(table, OPERAND_WORDS, start)
-    put(tile, 0, height, count, count, 1, 1, 0)
+    _put_tile(tile, height, count, 0)
     invoke(plan.kernel, tile, table)
     for row in range(BLOCK_ROWS):
         put(rows, row, get(table, 0) + min(row, height - 1) * get(table, 1))
@@ -74,9 +86,9 @@ def finish(plan: Product, strip: Strip, skip: int, sums: int, size: int, buffers
             for index in range(ending.operand_count):
                 view = finishing_at(ending.operands + index * _FINISHING_BYTES)
                 address = element(plan, view, group, top + row, left + column, buffers)
-                put(table, index * OPERAND_WORDS, address, view.row_inner, view.column_inner, 0, 0)
-            put(table, OPERAND_WORDS, sums + row * plan.pitch + column * size, plan.pitch, size)
-            put(tile, 0, tall, wide, wide, 1, 1, ending.streaming)
+                _put_operand(table, index, address, view.row_inner, view.column_inner)
+            _put_operand(table, 1, sums + row * plan.pitch + column * size, plan.pitch, size)
+            _put_tile(tile, tall, wide, ending.streaming)
             invoke(ending.kernel, tile, table)
             column += wide
         row += tall

@@ -106,7 +106,7 @@ def plan_fused(
         share = block * math.prod(sizes[axis + 1 :]) * buffer.nbytes // math.prod(sizes)
         program.make_local(buffer, share)
     in_cache = len(passes) > 1 and weight <= TASK_ELEMENTS
-    duties = _prefetch_duties(passes, local) if in_cache else [None] * len(passes)
+    duties = _with_prefetching(passes, local) if in_cache else [(work, None) for work in passes]
 
     def add_blocks(start: int, count: int, length: int) -> None:
         def blocked(view: View) -> View:
@@ -119,7 +119,7 @@ def plan_fused(
             return view.laid(view.shape, (0,) * (axis + 1) + own, skip)
 
         plan, cycles, tasks = 0, 0.0, math.prod(sizes[:axis]) * count
-        for whole, duty in reversed(list(zip(passes, duties, strict=True))):
+        for whole, duty in reversed(duties):
             tailored = whole.views[0].size >= tiling.TAILORED_ELEMENTS
             work = whole.changed(blocked)
             plan = tiling.lay_sweep(program, work, axis + 1, plan, tailored, duty)
@@ -134,17 +134,17 @@ def plan_fused(
         add_blocks(whole * block, 1, rest)
 
 
-def _prefetch_duties(
+def _with_prefetching(
     passes: Sequence[Pass], local: Collection[Buffer]
-) -> Sequence[list[int] | None]:
-    """For each pass, the operands whose next block it prefetches. That falls to the passes with
+) -> Sequence[tuple[Pass, list[int] | None]]:
+    """Each pass, and the operands whose next block it prefetches. That falls to the passes with
     the most arithmetic to hide it behind, which gain the operand if they do not use it."""
-    duties: list[list[int]] = [[] for _ in passes]
+    duties = [(work._replace(views=[*work.views]), list[int]()) for work in passes]
     for view in dict.fromkeys(view for work in reversed(passes) for view in work.views):
         if view.buffer not in local and view.size * view.dtype.size <= view.buffer.nbytes:
             work, indices = max(
-                (pair for pair in zip(passes, duties, strict=True) if pair[0].shape == view.shape),
-                key=lambda pair: pair[0].operations / (1 + len(pair[1])),
+                (duty for duty in duties if duty[0].shape == view.shape),
+                key=lambda duty: duty[0].operations / (1 + len(duty[1])),
             )
             if view not in work.views:
                 work.views.append(view)

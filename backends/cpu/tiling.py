@@ -107,6 +107,7 @@ def _tile_kernel(work: Pass, tile: Tile, operands: Sequence[Operand], layout: La
         # Memory serves two streams half again as fast as one.
         paired = layout.columns and tile.rows > 1 and out.row and work.operations < _LIGHT
         return kernel("folding", lanes, 2 if paired else 1, layout, *work.across)
+    assert out.column or tile.columns == 1
     if layout.columns and work.views[0].size >= TAILORED_ELEMENTS and not tile.streaming:
         crosswise = work.is_copy and out.column == operands[1].row == size
         if crosswise and min(tile.rows, tile.columns) * size >= TRANSPOSED_BYTES:
@@ -158,16 +159,18 @@ def _tiled(views: Sequence[View], work: Pass) -> tuple[list[View], int]:
     """A task's views as [..., rows, columns], and the columns to take down the rows at once."""
     views = _merged_by_stride(views, views[:1])
     views = _merged_by_stride(views, views)
+    if not work.across and not any(views[0].strides):
+        views = [view.expand(-1) for view in views]
     while views[0].rank < 2:
         views = [view.expand(0) for view in views]
-    shape, axes = views[0].shape, list(range(views[0].rank))
-    candidates = [axis for axis in reversed(axes) if shape[axis] > 1] or [axes[-1]]
-    if work.is_copy:  # transposing whole squares beats either way of going by elements
-        size = views[0].dtype.size
-        dense = [
-            a for a in axes if views[0].strides[a] == 1 and shape[a] * size >= TRANSPOSED_BYTES
-        ]
-        candidates = dense or candidates
+    out, shape, axes = views[0], views[0].shape, list(range(views[0].rank))
+    # Only the folding kernel can run along an axis on which the output stands still.
+    usable = [axis for axis in reversed(axes) if work.across or out.strides[axis]]
+    candidates = [axis for axis in usable if shape[axis] > 1] or [axes[-1]]
+    long = [axis for axis in axes if shape[axis] * out.dtype.size >= TRANSPOSED_BYTES]
+    if work.is_copy and any(views[1].strides[axis] == 1 for axis in long):
+        # Transposing whole squares beats either way of going by elements.
+        candidates = [axis for axis in long if out.strides[axis] == 1] or candidates
     columns = min(candidates, key=lambda axis: _cycles_per_element(views, axis, work.lanes))
     axes.remove(columns)
     rows = crosswise_axis(views, axes, columns)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ...ops.kernel.expr import Expr, literal, load
 from ...ops.kernel.launches import Map, Pool, Window, copy, overlap
@@ -17,81 +17,104 @@ _SHORT_ROW = 16  # outputs, up to which vectors had better run across small plan
 _SMALL_PLANE = 2048
 
 
-def plan_pool(program: Program, launch: Pool) -> None:
-    dtype = launch.element(load(launch.x)).dtype
+@dataclass(frozen=True)
+class Windows:
+    """fold(out, the windows of value(x) padded with `fill`), for views like `out` and `x`.
+    The first `planes` axes of the two are the same."""
 
-    def fold(out: View, taps: View) -> Pass:
-        return windowed(
-            out,
-            launch.window.kernel,
-            literal(launch.neutral, dtype),
-            lambda total: launch.combine(total, load(taps)),
-            launch.finish,
-        )
+    out: View
+    x: View
+    window: Window
+    value: Callable[[View], Expr]
+    fill: float
+    fold: Callable[[View, View], Pass]
+    planes: int
+
+
+def plan_pool(program: Program, launch: Pool) -> None:
+    out, x, window, neutral = launch.out, launch.x, launch.window, launch.neutral
 
     def value(view: View) -> Expr:
         return launch.element(load(view))
 
-    plan_windows(
-        program, launch.out, launch.x, launch.window, value, launch.neutral, fold, launch.x.rank - 2
-    )
+    def fold(out: View, taps: View) -> Pass:
+        return windowed(
+            out,
+            window.kernel,
+            literal(neutral, taps.dtype),
+            lambda total: launch.combine(total, load(taps)),
+            launch.finish,
+        )
+
+    plan_windows(program, Windows(out, x, window, value, neutral, fold, x.rank - 2))
 
 
-def plan_windows(
-    program: Program,
-    out: View,
-    x: View,
-    window: Window,
-    value: Callable[[View], Expr],
-    fill: float,
-    fold: Callable[[View, View], Pass],
-    planes: int,
-) -> None:
-    """Pad x, then run fold(out, its windows). The first `planes` axes of x and out are the same."""
+def plan_windows(program: Program, job: Windows) -> None:
+    out, x, window = job.out, job.x, job.window
     order = memory_order(x)
-    outer = by_stride(x, [axis for axis in order[: order.index(x.rank - 2)] if axis < planes])
+    outer = by_stride(x, [axis for axis in order[: order.index(x.rank - 2)] if axis < job.planes])
     inner = [axis for axis in order if axis not in outer]
-    whole, maps = staged_image(out, x, window, value, fill, order)
-    plane = math.prod(whole.shape[axis] for axis in inner)
+    padded, maps = staged_image(out, x, window, job.value, job.fill, order)
+    plane = math.prod(padded.shape[axis] for axis in inner)
+    row, reach = plane // padded.shape[-2], window.span((1, 1))[0]
 
     many = order == sorted(order) and x.size and outer and x.shape[outer[-1]] >= _SHORT_ROW
     if many and out.shape[-1] <= _SHORT_ROW and plane <= _SMALL_PLANE:
-        source, result = (scratch_like(view.dtype, view.shape, outer + inner) for view in (x, out))
-        padded, maps = staged_image(out, source, window, value, fill, outer + inner)
-        passes = [mapping(launch) for launch in (copy(source, x), *maps)]
-        passes += fold(result, window.taps(padded, out.shape)), mapping(copy(out, result))
-        local = {source.buffer, padded.buffer, result.buffer}
-        plan_fused(
-            program, [work.led_by(outer) for work in passes], len(outer), local, interleaved=True
-        )
-        return
+        _plan_across_planes(program, job, outer, inner)
+    elif maps and row * reach <= 8 * _BAND_ELEMENTS:
+        rows = max(4 * window.stride[0], reach, _BAND_ELEMENTS // max(row, 1)) // window.stride[0]
+        for region in _regions(out.shape[-2], x.shape[-2], window, rows):
+            _plan_bands(program, job, outer, inner, *region)
+    else:
+        for work in (*map(mapping, maps), job.fold(out, window.taps(padded, out.shape))):
+            plan_alone(program, work)
 
-    work = fold(out, window.taps(whole, out.shape))
-    if not maps or plane // whole.shape[-2] > 2 * _BAND_ELEMENTS:  # rows too long for a task
-        for each in (*map(mapping, maps), work):
-            plan_alone(program, each)
-        return
 
-    def plan_bands(first: int, count: int, rows: int) -> None:
-        def banded(view: View) -> View:  # with the bands as a new first axis
-            axis = out.rank - 2
-            view = view.slice(axis, first, count * rows).split(axis, count, rows)
-            return view.transpose(axis, *range(axis), *range(axis + 1, view.rank))
+def _plan_across_planes(program: Program, job: Windows, outer: list[int], inner: list[int]) -> None:
+    """A task transposes a vector's worth of planes, folds them together, and transposes back."""
+    out, x, order = job.out, job.x, outer + inner
+    source, result = (scratch_like(view.dtype, view.shape, order) for view in (x, out))
+    padded, maps = staged_image(out, source, job.window, job.value, job.fill, order)
+    passes = [mapping(launch) for launch in (copy(source, x), *maps)]
+    passes += job.fold(result, job.window.taps(padded, out.shape)), mapping(copy(out, result))
+    local = {source.buffer, padded.buffer, result.buffer}
+    plan_fused(
+        program, [work.led_by(outer) for work in passes], len(outer), local, interleaved=True
+    )
 
-        stride, (above, beside) = window.stride[0], window.before
-        moved = replace(window, before=(above - first * stride, beside))
-        bands = x.laid((count, *x.shape), (rows * stride * x.strides[-2], *x.strides))
-        shared, target = [*(axis + 1 for axis in outer), 0], banded(out)
-        layout = shared + [axis + 1 for axis in inner]
-        padded, maps = staged_image(target, bands, moved, value, fill, layout)
-        taps = moved.taps(padded, target.shape).broadcast((*target.shape, *window.kernel))
-        piece = work.changed(lambda view: taps if view.buffer is whole.buffer else banded(view))
-        passes = [each.led_by(shared) for each in (*map(mapping, maps), piece)]
-        plan_fused(program, passes, len(shared), [padded.buffer] if maps else [])
 
-    height = out.shape[-2]
-    for region in _regions(height, x.shape[-2], window, max(4, _BAND_ELEMENTS * height // plane)):
-        plan_bands(*region)
+def _plan_bands(
+    program: Program,
+    job: Windows,
+    outer: list[int],
+    inner: list[int],
+    first: int,
+    count: int,
+    rows: int,
+) -> None:
+    """`count` bands of so many rows of the output, from row `first`, as a new first axis."""
+    out, x, window = job.out, job.x, job.window
+
+    def banded(view: View) -> View:
+        axis = out.rank - 2
+        view = view.slice(axis, first, count * rows).split(axis, count, rows)
+        return view.transpose(axis, *range(axis), *range(axis + 1, view.rank))
+
+    stride, (above, beside) = window.stride[0], window.before
+    moved = replace(window, before=(above - first * stride, beside))
+    bands = x.laid((count, *x.shape), (rows * stride * x.strides[-2], *x.strides))
+    shared, target = [*(axis + 1 for axis in outer), 0], banded(out)
+    order = shared + [axis + 1 for axis in inner]
+    padded, maps = staged_image(target, bands, moved, job.value, job.fill, order)
+    taps = moved.taps(padded, target.shape).broadcast((*target.shape, *window.kernel))
+    stand_in = scratch(
+        taps.dtype, ()
+    )  # the fold's other operands are laid out for the whole of out
+    fold = job.fold(out, stand_in).changed(
+        lambda view: taps if view.buffer is stand_in.buffer else banded(view)
+    )
+    passes = [work.led_by(shared) for work in (*map(mapping, maps), fold)]
+    plan_fused(program, passes, len(shared), [padded.buffer] if maps else [])
 
 
 def _regions(height: int, source: int, window: Window, band: int) -> Iterator[tuple[int, int, int]]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ...tensors.dtypes import FLOATS, INT8, UINT8, Array, unsigned
+from ...tensors.dtypes import FLOAT64, FLOATS, INT8, UINT8, Array, unsigned
 from ...tensors.errors import TensoropError
 from ...tensors.quant import Quant
 from ...tensors.tensor import Shape, Spec, Tensor
@@ -195,8 +195,8 @@ def _shrunk(x: Tensor, axes: Shape, epsilon: float) -> tuple[Array, Array]:
     """x and epsilon at a scale where no square that matters leaves the range of float64."""
     values = x.values()
     peak = np.abs(values).max(axes, keepdims=True, initial=math.sqrt(epsilon))
-    exponent = np.frexp(peak)[1] - _PEAK.bit_length()
-    least = np.finfo(np.float64).tiny * (epsilon > 0)
+    exponent = np.frexp(np.fmin(peak, FLOAT64.max))[1] - _PEAK.bit_length()
+    least = 2.0**FLOAT64.min_exponent * (epsilon > 0)
     return np.ldexp(values, -exponent), np.maximum(np.ldexp(epsilon, -2 * exponent), least)
 
 
@@ -238,7 +238,10 @@ def _standardized(
     def mean(terms: Array) -> Array:
         return np.asarray(terms.sum(axes, keepdims=True) / count)
 
-    centre = mean(values) if centred else np.zeros(())
+    centre = np.zeros(())
+    if centred:  # rounding must not move the mean of a constant row
+        low = values.min(axes, keepdims=True, initial=np.inf)
+        centre = mean(values).clip(low, values.max(axes, keepdims=True, initial=-np.inf))
     deviation = np.sqrt(mean(np.square(values - centre)) + floor)
     normal = (values - centre) / deviation
 
@@ -247,7 +250,8 @@ def _standardized(
         drift = growth * mean(np.abs(values)) / deviation * centred  # the mean's error
         folding = 4 * roundoff * (np.abs(values) + np.abs(centre)) / deviation
         error = drift + folding + np.abs(normal) * (growth / 2 + drift**2)
-        return np.asarray(np.abs(scale) * error + 2 * roundoff * np.abs(bias))
+        allowed = np.abs(scale) * error + 2 * roundoff * np.abs(bias)
+        return np.where(drift >= 1, np.inf, allowed)  # an error of a whole deviation proves nothing
 
     return Estimate(normal * scale + bias, radius)
 
