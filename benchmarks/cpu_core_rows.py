@@ -128,7 +128,7 @@ def core_rows():
         yield from convolutions(layer, name)
     for name in ("3x3 64ch 56px", "3x3 37ch to 53, 45px"):
         yield from (convolution(dtype, LAYERS[name], name) for dtype in FLOATS[1:])
-        for dtype, bits in (("int8", "q5"), ("int16", "q12")):
+        for dtype, bits in (("int8", "q5"), ("int16", "q12"), ("int16", "q4")):
             yield convolution(dtype, LAYERS[name], f"{bits} {name}", {"x": bits, "weights": bits})
 
     for dtype in FLOATS + INTEGERS:

@@ -34,6 +34,7 @@ JOBS = {
         [(2, 23, 19, 101), (37, 3, 3, 101)],
         {"layout": "nhwc"} | QUANT,
     ),
+    "flipped codes": ("conv_transpose2d", "u1", [(3, 67, 1, 1), (67, 19, 3, 5)], QUANT),
     "fixed": ("conv2d", "i1", [(2, 101, 23, 19), (37, 101, 3, 3)], FIXED),
     "depthwise": ("conv2d", "f4", [(3, 70, 29, 31), (70, 1, 3, 3)], {"pad": 1, "groups": 70}),
     "depthwise/2": (

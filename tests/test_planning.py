@@ -76,6 +76,14 @@ def depthwise(rng, dtype):
     return convolution(rng, dtype, depthwise=True)
 
 
+def transposed(rng, dtype):
+    _, (x, weights, *_), params = convolution(rng, dtype)
+    if params.pop("layout", None):
+        x, weights = ([first, last, *rest] for first, *rest, last in (x, weights))
+    x[2:] = (min(each, size(rng, 40)) for each in x[2:])
+    return "conv_transpose2d", [x, [x[1], min(weights[0], 20), *weights[2:]]], params
+
+
 def product(rng, dtype):
     m, k, n = shape(rng, 3, 20_000_000)
     params = {"to": "int32"} if dtype == "u1" else {}
@@ -115,6 +123,7 @@ def reduction(rng, dtype):
 CASES = {
     convolution: ["f4", "f2", "u1", "i1"],
     depthwise: ["f4", "u1"],
+    transposed: ["f4", "u1"],
     product: ["f4", "f2", "f8", "u1"],
     pool: ["f4", "i1"],
     broadcast: ["f4", "i1"],
@@ -133,7 +142,7 @@ def test_agrees_with_the_reference_and_stays_in_bounds(draw, dtype):
         try:
             expected = tensorop.run(op, *inputs, backend="reference", **params).data
         except tensorop.TensoropError:  # the window is larger than the image
-            assert "kernel" in params or op == "conv2d"
+            assert "stride" in params
             continue
         at_start = rng.random() < 0.25
         out, *inputs = (against_a_wall(x, at_start) for x in (np.asarray(expected + 1), *inputs))

@@ -144,7 +144,8 @@ def _cycles(launch: Convolve, along_filters: bool) -> float:
     multiplying = max(height, 4) * max(vectors, 1.4) / 2
     if step(rows, (-3,)) > 1 and weights.shape[-1] == 1:
         multiplying *= 1.25  # each tap of a row is in another cache line
-    storing = 0.2 if step(out, _CHANNELS if along_filters else _PIXELS) == 1 else 8
+    spacing = step(out, _CHANNELS if along_filters else _PIXELS)
+    storing = 0.2 if spacing == 1 else 1.5 if spacing <= 4 else 8
     depth = math.prod(weights.shape[-3:])
     return depth * (multiplying + breadth * packing) + height * (25 + breadth * storing)
 

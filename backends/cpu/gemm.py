@@ -76,8 +76,8 @@ def product(dtype: DType, step: Formula, in_place: bool) -> Kernel:
     def multiply(address: int, task: int, buffers: int, local: int) -> None:
         plan = _product_at(address)
         rows, columns = side_at(plan.rows), side_at(plan.columns)
-        task, row_block = divmod(task, -(-rows.size // rows.block))
-        group, column_block = divmod(task, -(-columns.size // columns.block))
+        task, column_block = divmod(task, -(-columns.size // columns.block))
+        group, row_block = divmod(task, -(-rows.size // rows.block))
         top, left = row_block * rows.block, column_block * columns.block
         height, breadth = min(rows.block, rows.size - top), min(columns.block, columns.size - left)
         row_base = base_address(rows.buffer, buffers, local) + get(rows.groups, group)

@@ -241,13 +241,13 @@ def _blocks(
     depth_block = even(depth, max(_DEPTH_BLOCK, deepest), 16)
     wanted = -(-4 * program.threads // groups) if program.threads > 1 else 1
     widest = min(1024, _PANEL_BYTES // (depth_block * dtype.size))
-    column_block = even(breadth, widest, width, min(wanted, -(-breadth // 64)))
-    column_tasks = -(-breadth // column_block)
+    # Each block of rows packs the columns anew, which only a tall one makes up for.
+    tall_blocks = max(1, min(wanted, height // 256))
+    column_block = even(breadth, widest, width, min(wanted // tall_blocks, -(-breadth // 64)))
+    others = groups * -(-breadth // column_block)
     tallest = _SUM_BYTES // (column_block * dtype.size) if depth > depth_block else 1024
-    # Each block of rows packs the columns anew, so rows are split only to keep every thread busy.
-    others = groups * column_tasks
-    row_tasks = (
-        program.threads // math.gcd(program.threads, others) if others < 4 * program.threads else 1
-    )
-    row_tasks = min(row_tasks, height // 32 or 1)
+    row_tasks = 1
+    if others < 4 * program.threads:  # too few to share out evenly, unless the threads divide them
+        unit = program.threads // math.gcd(program.threads, others)
+        row_tasks = min(max(1, tall_blocks // unit) * unit, height // 32 or 1)
     return depth_block, even(height, tallest, BLOCK_ROWS, row_tasks), column_block

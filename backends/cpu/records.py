@@ -169,4 +169,4 @@ class Finishing(NamedTuple):
 
 MAX_OPERANDS = 32
 OPERAND_WORDS = len(Operand._fields)
-NO_TAP = -1  # the second of a pair of taps that has only a first
+NO_TAP = -(2**62)  # the second of a pair that has only a first; a real offset may be negative

@@ -13,7 +13,6 @@ from .program import Program
 from .sweeps import TASK_ELEMENTS, plan_alone, plan_fused
 
 _VERTICAL_ITEMS = 1024  # columns that a task takes when it reduces down them
-_BUNDLE = 4  # rows that a reduction down columns takes between visits to its totals
 _COSTLY = ("div", "sqrt", "exp", "log1p")
 _PARTS = 64  # fixed, so that no result depends on the number of threads
 
@@ -45,13 +44,22 @@ def _width(launch: Reduce) -> int:
     return math.prod(launch.shape[max(launch.axes, default=-1) + 1 :])
 
 
+def _bundle(launch: Reduce) -> int:
+    """Rows that a reduction down columns takes between visits to its totals, or 0 for any other.
+    Wide rows are each a stream of loads, of which memory serves only a few well."""
+    if not launch.axes or _width(launch) < 4 or math.prod(launch.shape) <= TASK_ELEMENTS:
+        return 0
+    rows = launch.shape[launch.axes[-1]]
+    return 4 if _width(launch) > 128 else rows // -(-rows // 256)
+
+
 def _reduction_passes(
     launch: Reduce, order: Sequence[int], vertical: bool
 ) -> tuple[list[Pass], list[Buffer]]:
     """The passes, and their scratch. Nothing is computed twice, or for each element if it is
     the same for a whole row."""
     row_shape = tuple(1 if axis in launch.axes else size for axis, size in enumerate(launch.shape))
-    bundles = launch.axes and _width(launch) >= 64 and math.prod(launch.shape) > TASK_ELEMENTS
+    bundle = _bundle(launch)
     passes: list[Pass] = []
     local: list[Buffer] = []
     known: dict[Expr, Expr] = {}
@@ -80,8 +88,8 @@ def _reduction_passes(
         if not vertical and term.op in _COSTLY and term in parts(result):
             value = known[term] = computed(value, launch.shape)
         passes.append(mapping(Map(total.payload, literal(fold.neutral, term.dtype))))
-        if bundles:
-            passes += bundled(total.payload, launch.shape, fold, value, launch.axes[-1], _BUNDLE)
+        if bundle:
+            passes += bundled(total.payload, launch.shape, fold, value, launch.axes[-1], bundle)
         else:
             passes.append(accumulating(total.payload, launch.shape, fold, value))
         local.append(total.payload.buffer)

@@ -105,7 +105,9 @@ def plan_fused(
     for buffer in local:
         share = block * math.prod(sizes[axis + 1 :]) * buffer.nbytes // math.prod(sizes)
         program.make_local(buffer, share)
-    in_cache = len(passes) > 1 and weight <= TASK_ELEMENTS
+    elements = sorted(work.views[0].size for work in passes)
+    rereads = len(passes) > 1 and 16 * elements[-2] >= elements[-1]  # else it is one plain stream
+    in_cache = rereads and weight <= TASK_ELEMENTS
     duties = _with_prefetching(passes, local) if in_cache else [(work, None) for work in passes]
 
     def add_blocks(start: int, count: int, length: int) -> None:

@@ -207,8 +207,15 @@ class Lanes:
             self.write(buffer, value)
             self._strided_copy(element, address, stride, buffer, I64(size), active)
 
+        def spaced() -> Value:
+            for lane in range(self.count):
+                place = builder.add(address, I64(lane * stride.constant))
+                self.write(place, builder.extract_element(value, I32(lane)))
+
+        full = builder.icmp_signed("==", active, I64(self.count))
+        is_spaced = isinstance(stride, ir.Constant) and stride.constant > size
         self.first_of(
-            (builder.and_(contiguous, builder.icmp_signed("==", active, I64(self.count))), whole),
+            (full, spaced) if is_spaced else (builder.and_(contiguous, full), whole),
             (contiguous, lambda: self._store_first(address, active, value)),
             (None, scattered),
         )
