@@ -20,6 +20,7 @@ from .strips import Strip, convert, element, finish, finish_at, finishing_at, st
 from .vectors import I64, Lanes, Value, element_type
 
 _product_at, _conversion_at = record_at(Product), record_at(Conversion)
+_SHORT_STEP = 5  # instructions; a longer step needs the registers of half the rows
 _strip_table = stack(BLOCK_ROWS)
 _prefetch = emitted(lambda lanes, address: lanes.prefetch(address, BLOCK_BYTES))
 
@@ -104,7 +105,7 @@ def _multiply_block(
     builder, kind = whole.builder, element_type(dtype)
     row_table, height, breadth, taps, depth, panel, panel_taps, sums, pitch, resumes, scalars = args
 
-    def block(rows: int, count: int) -> Value:
+    def advance_rows(rows: range, count: int) -> None:
         lanes = Lanes(builder, count)
         vector, read = lanes.vector(kind), scalar_reader(lanes, step, scalars)
 
@@ -113,8 +114,8 @@ def _multiply_block(
                 return builder.add(total, lanes.pairwise_dot(row, columns))
             return evaluate(lanes, step, {"total": total, "a": row, "b": columns}, read)
 
-        sources = [lanes.word(row_table, I64(row)) for row in range(rows)]
-        places = [builder.add(sums, builder.mul(pitch, I64(row))) for row in range(rows)]
+        sources = [lanes.word(row_table, I64(row)) for row in rows]
+        places = [builder.add(sums, builder.mul(pitch, I64(row))) for row in rows]
         totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in places]
         with builder.if_then(builder.icmp_signed("!=", resumes, I64(0))):
             for total, place in zip(totals, places, strict=True):
@@ -129,8 +130,13 @@ def _multiply_block(
             for total, source in zip(totals, sources, strict=True):
                 row = lanes.splat(lanes.read(builder.add(source, offset), kind))
                 builder.store(advance(builder.load(total), row, columns), total)
-        stores = [lanes.write(p, builder.load(t)) for t, p in zip(totals, places, strict=True)]
-        return stores[-1]
+        for total, place in zip(totals, places, strict=True):
+            lanes.write(place, builder.load(total))
+
+    def block(rows: int, count: int) -> None:
+        together = BLOCK_ROWS if len(step) <= _SHORT_STEP else BLOCK_ROWS // 2
+        for first in range(0, rows, together):
+            advance_rows(range(first, min(first + together, rows)), count)
 
     def at_most(value: Value, limit: int) -> Value:
         return builder.icmp_signed("<=", value, I64(limit))

@@ -14,7 +14,6 @@ from ...tensors.dtypes import (
     FLOAT64,
     INT32,
     INTEGERS,
-    UINT32,
     Array,
     DType,
 )
@@ -109,9 +108,10 @@ def _depth_kernel(params: Params, out: View, x: View) -> list[Launch]:
     if x.dtype.is_float:
         rounding: Rounding = params.rounding if out.dtype.is_integer else "half_even"
         return [Map(out, convert(value, out.dtype, rounding))]
-    # CPUs have no shift for bytes, and floats need room for a left shift.
-    value = value.to(UINT32 if x.dtype is UINT32 else INT32)
-    shift, widens = scalar(params.shift, value.dtype), out.dtype.size > x.dtype.size
+    widens = out.dtype.size > x.dtype.size
+    if widens or x.dtype.size == 1:  # CPUs have no shift for bytes, and a left shift needs room
+        value = value.to(INT32)
+    shift = scalar(params.shift, value.dtype)
     value = value << shift if widens else value >> shift
     return [Map(out, convert(value, out.dtype, wrap=widens or params.policy == "wrap"))]
 
