@@ -215,6 +215,38 @@ def reduction(name, shape, axis):
     )
 
 
+def along_axis(op, shape, axis, node, **peers):
+    return row(
+        op,
+        [shape],
+        {"axis": axis},
+        label=f"{list(shape)} axis {axis}",
+        torch=lambda x: getattr(torch, op)(x, axis),
+        onnx=Onnx(node, {"axis": axis}),
+        **peers,
+    )
+
+
+def search(op, shape, axis):
+    return along_axis(
+        op, shape, axis, f"Arg{op[3:].title()}", numpy=lambda x: getattr(np, op)(x, axis)
+    )
+
+
+def softmax(op, shape, axis):
+    return along_axis(op, shape, axis, op.title().replace("_", ""))
+
+
+def layer_norm(shape):
+    width = shape[-1:]
+    return row(
+        "layer_norm",
+        [shape, width, width],
+        torch=lambda x, *p: F.layer_norm(x, width, *p),
+        onnx=Onnx("LayerNormalization"),
+    )
+
+
 def reductions():
     for name in ("sum", "mean", "prod", "min", "max"):
         for axis in (0, 1) if name in ("sum", "max") else (1,):
@@ -222,26 +254,14 @@ def reductions():
     yield row(
         "reduce_sum", [LARGE], label="all", numpy=np.sum, torch=torch.sum, onnx=Onnx("ReduceSum")
     )
-    for op, node in (("argmin", "ArgMin"), ("argmax", "ArgMax")):
-        peers = {"numpy": lambda x, op=op: getattr(np, op)(x, 1), "onnx": Onnx(node, {"axis": 1})}
-        yield row(
-            op, [LARGE], {"axis": 1}, torch=lambda x, op=op: getattr(torch, op)(x, 1), **peers
-        )
-    for op, node in (("softmax", "Softmax"), ("log_softmax", "LogSoftmax")):
-        for shape in (LARGE, (192, 197, 197)):
-            yield row(
-                op, [shape], torch=lambda x, op=op: getattr(torch, op)(x, -1), onnx=Onnx(node)
-            )
+    yield from (search(op, LARGE, 1) for op in ("argmin", "argmax"))
+    for op in ("softmax", "log_softmax"):
+        yield from (softmax(op, shape, -1) for shape in (LARGE, (192, 197, 197)))
 
 
 def normalization():
     width, channels = TOKENS[-1:], IMAGES[1:2]
-    yield row(
-        "layer_norm",
-        [TOKENS, width, width],
-        torch=lambda x, *p: F.layer_norm(x, width, *p),
-        onnx=Onnx("LayerNormalization"),
-    )
+    yield layer_norm(TOKENS)
     yield row(
         "rms_norm",
         [TOKENS, width],

@@ -3,12 +3,17 @@
 import math
 import random
 
-import numpy as np
-import torch
-import torch.nn.functional as F
-from cpu_catalogue_rows import fully_connected, matmuls, pools, reduction, row, transposition
+from cpu_catalogue_rows import (
+    fully_connected,
+    layer_norm,
+    matmuls,
+    pools,
+    reduction,
+    search,
+    softmax,
+    transposition,
+)
 from cpu_core_rows import Layer, conversion, convolutions, min_and_div, tile
-from cpu_peers import Onnx
 
 TYPES = ("float32", "float16", "int8", "int16", "int32")
 
@@ -72,28 +77,7 @@ def catalogue():
         yield transposition(x, tuple(random.sample(range(len(x)), len(x))))
         x = shape(between(2, 3))
         axis = random.choice((-1, -1, 1))
-        yield row(
-            "softmax",
-            [x],
-            {"axis": axis},
-            label=f"{list(x)} axis {axis}",
-            torch=lambda x, axis=axis: torch.softmax(x, axis),
-            onnx=Onnx("Softmax", {"axis": axis}),
-        )
-        yield row(
-            "layer_norm",
-            [x, x[-1:], x[-1:]],
-            torch=lambda x, *p: F.layer_norm(x, x.shape[-1:], *p),
-            onnx=Onnx("LayerNormalization"),
-        )
-        yield row(
-            "argmax",
-            [x],
-            {"axis": axis},
-            label=f"{list(x)} axis {axis}",
-            numpy=lambda x, axis=axis: np.argmax(x, axis),
-            onnx=Onnx("ArgMax", {"axis": axis}),
-        )
+        yield from (softmax("softmax", x, axis), layer_norm(x), search("argmax", x, axis))
         size, kernel = between(7, 224), between(2, 4)
         images = (4, between(500_000, 2_000_000) // size**2, size, size)
         yield from pools(images, kernel, between(1, 2), random.randint(0, kernel // 2))

@@ -36,11 +36,12 @@ def _run(
 
     tensorop run OPERATOR --help shows its operands, types, options, formula and tolerance.
     """
-    check_choice(backend, device, threads)
     header_for(output, job.out)
     if not force:
         check_replaceable(output)
-    if not dry_run:
+    if dry_run:
+        check_choice(backend, device, threads)
+    else:
         if output == "-" and (as_json or sys.stdout is None or sys.stdout.isatty()):
             raise TensoropError("the result is binary: name a file with -o, or pipe it somewhere")
         run_to_file(job, inputs, choose(job, backend, device, threads), output)

@@ -58,10 +58,6 @@ def _word(lanes: Lanes, table: Value, index: Value) -> Value:
     return lanes.builder.gep(lanes.builder.inttoptr(table, I64.as_pointer()), [index])
 
 
-def _get(lanes: Lanes, table: Value, index: Value) -> Value:
-    return lanes.builder.load(_word(lanes, table, index))
-
-
 def _put(lanes: Lanes, table: Value, index: Value, *values: Value) -> None:
     for position, value in enumerate(values):
         lanes.builder.store(value, _word(lanes, table, lanes.builder.add(index, I64(position))))
@@ -80,7 +76,7 @@ def _invoke(lanes: Lanes, function: Value, *args: Value) -> None:
     lanes.builder.call(lanes.builder.inttoptr(function, signature.as_pointer()), args)
 
 
-get = emitted(_get, 1, types.int64)  # get(table, index)
+get = emitted(Lanes.word, 1, types.int64)  # get(table, index)
 put = emitted(_put)  # put(table, index, *values)
 increase = emitted(_increase, 1, types.int64)  # atomically; gives the old value
 observe = emitted(_observe, 1, types.int64)  # sees all that was written before an increase

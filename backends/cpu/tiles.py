@@ -213,11 +213,8 @@ def transposing(count: int, size: int) -> Kernel:
     copy = emitted(copy_rectangle, count)
 
     def copy_tile(tile_address: int, table: int) -> None:
-        tile, out, x = (
-            _tile_at(tile_address),
-            _operand_at(table),
-            _operand_at(table + 8 * OPERAND_WORDS),
-        )
+        tile = _tile_at(tile_address)
+        out, x = _operand_at(table), _operand_at(table + 8 * OPERAND_WORDS)
         for left in range(0, tile.columns, count):
             column = min(left, tile.columns - count)
             source, target = x.address + column * x.column, out.address + column * size
@@ -266,10 +263,8 @@ def folding(
             include(safe, rest, end)
         out, results = _operand(lanes, table, 0), []
         for total, row in zip(totals, rows, strict=True):
-            result, address = (
-                builder.load(total),
-                builder.add(out.address, builder.mul(row, out.row)),
-            )
+            result = builder.load(total)
+            address = builder.add(out.address, builder.mul(row, out.row))
             while result.type.count > 1:
                 result = combined(*lanes.halves(result))
             results.append((address, combined(lanes.read(address, result.type), result)))

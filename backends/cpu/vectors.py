@@ -52,16 +52,13 @@ class Lanes:
         side = host.TRANSPOSED_BYTES // size
         pieces = [self.read(start, ir.VectorType(ir.IntType(8 * size), side)) for start in starts]
         vectors = [self.joined(pieces[row::side]) for row in range(side)]
+        zipped = [
+            lane - lane % side + lane % side // 2 + lane % 2 * self.count
+            for lane in range(self.count)
+        ]
         for _ in range(side.bit_length() - 1):  # each round zips the first half with the second
             vectors = [
-                self.shuffle(
-                    a,
-                    b,
-                    [
-                        lane - lane % side + first + lane % side // 2 + lane % 2 * self.count
-                        for lane in range(self.count)
-                    ],
-                )
+                self.shuffle(a, b, [lane + first for lane in zipped])
                 for a, b in zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
                 for first in (0, side // 2)
             ]
@@ -334,7 +331,9 @@ class Lanes:
             self.call(name, kind, *(self.shuffle(x, x, range(start, start + step)) for x in args))
             for start in range(0, args[0].type.count, step)
         ]
-        whole = self.joined(parts + parts[: len(parts) == 3])
+        if len(parts) == 3:  # only vectors of one length can be joined
+            parts.append(parts[0])
+        whole = self.joined(parts)
         return self.shuffle(whole, whole, range(self.count))
 
 

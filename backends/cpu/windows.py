@@ -107,9 +107,8 @@ def _plan_bands(
     order = shared + [axis + 1 for axis in inner]
     padded, maps = staged_image(target, bands, moved, job.value, job.fill, order)
     taps = moved.taps(padded, target.shape).broadcast((*target.shape, *window.kernel))
-    stand_in = scratch(
-        taps.dtype, ()
-    )  # the fold's other operands are laid out for the whole of out
+    # The fold's other operands are laid out for the whole of out, so the taps join it afterwards.
+    stand_in = scratch(taps.dtype, ())
     fold = job.fold(out, stand_in).changed(
         lambda view: taps if view.buffer is stand_in.buffer else banded(view)
     )

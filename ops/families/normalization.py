@@ -172,7 +172,7 @@ def batch_norm(
     )
 
 
-def _shrinking(value: Expr, epsilon: float) -> tuple[Fold, Callable[[Expr], Expr]]:
+def _scaling(value: Expr, epsilon: float) -> tuple[Fold, Callable[[Expr], Expr]]:
     """A fold for the largest magnitude, and from that a power of two which brings it, or the root
     of epsilon, near _PEAK. Scaling by that is exact, and keeps the squares that matter in range."""
     dtype = value.dtype
@@ -191,7 +191,7 @@ def _scaled_epsilon(params: Params, factor: Expr) -> Expr:
     return root * root
 
 
-def _shrunk(x: Tensor, axes: Shape, epsilon: float) -> tuple[Array, Array]:
+def _scaled(x: Tensor, axes: Shape, epsilon: float) -> tuple[Array, Array]:
     """x and epsilon at a scale where no square that matters leaves the range of float64."""
     values = x.values()
     peak = np.abs(values).max(axes, keepdims=True, initial=math.sqrt(epsilon))
@@ -206,7 +206,7 @@ def _standardizing(
     axes, value = tuple(range(first_axis % (x.rank + 1), x.rank)), read(x)
     count = scalar(math.prod(x.shape[first_axis:]), value.dtype)
     least = scalar(2.0**value.dtype.min_exponent * (params.epsilon > 0), value.dtype)
-    largest, factor = _shrinking(value, params.epsilon)
+    largest, factor = _scaling(value, params.epsilon)
 
     # A second mean, of what the first leaves, keeps a large one from costing digits.
     def deviation(peak: Expr, *sums: Expr) -> Expr:
@@ -233,7 +233,7 @@ def _standardized(
     centred: bool,
 ) -> Estimate:
     axes, count = tuple(range(first_axis, x.data.ndim)), math.prod(x.shape[first_axis:])
-    values, floor = _shrunk(x, axes, epsilon)
+    values, floor = _scaled(x, axes, epsilon)
 
     def mean(terms: Array) -> Array:
         return np.asarray(terms.sum(axes, keepdims=True) / count)
@@ -303,7 +303,7 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: Epsilon = 
 
 def _l2_kernel(params: Params, out: View, x: View) -> list[Launch]:
     value = read(x)
-    largest, factor = _shrinking(value, params.epsilon)
+    largest, factor = _scaling(value, params.epsilon)
 
     def finish(peak: Expr, squares: Expr) -> Expr:
         length = apply("sqrt", greater(_scaled_epsilon(params, factor(peak)), squares))
@@ -323,7 +323,7 @@ def l2_normalize(
     x: Tensor, *, axis: Axis = -1, epsilon: Annotated[Real, "The least sum of squares."] = 0.0
 ) -> Estimate:
     """x / sqrt(max(sum of x^2, epsilon)) along an axis. A row of zeros stays zeros."""
-    values, floor = _shrunk(x, (axis,), epsilon)
+    values, floor = _scaled(x, (axis,), epsilon)
     length = np.sqrt(np.maximum(np.square(values).sum(axis, keepdims=True), floor))
     result = np.where(length == 0, 0, values / length)
     return Estimate(

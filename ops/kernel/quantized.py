@@ -86,16 +86,16 @@ def scale_integer(x: Expr, significands: Array, shifts: Array, scheme: Requantiz
     shifts = np.asarray(np.clip(shifts, -31, 31))
     # One shift does all of `single`, and of the other schemes where the multiplier is 1 or more.
     second = np.zeros_like(shifts) if scheme == "single" else np.asarray(np.maximum(shifts, 0))
-    first, half = np.asarray(31 + shifts - second), np.asarray((1 << second) >> 1)
+    half = np.asarray((1 << second) >> 1)
     if (second > 0).all() and (significands + half <= INT32.max).all():
         # The usual case: a constant first shift, and no sum that could overflow.
         high = apply("multiply_high32", x, table(significands, INT32))
         high = high + (x >> 31) if scheme == "double" else high
         return (high + table(half, INT32)) >> table(second, INT32)
+    first = np.asarray(31 + shifts - second)
     product = x.to(INT64) * table(significands, INT32).to(INT64)
-    high = saturate(
-        (product + table(np.asarray((1 << first) >> 1), INT64)) >> table(first, INT64), INT32
-    )
+    nudged = product + table(np.asarray((1 << first) >> 1), INT64)
+    high = saturate(nudged >> table(first, INT64), INT32)
     if scheme == "single":
         return high
     mask = table(np.asarray((1 << second) - 1), INT32)
