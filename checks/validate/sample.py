@@ -75,4 +75,5 @@ def spread(size: int, count: int) -> Array:
     """Up to `count` indices below `size`, by the golden ratio so as to keep no period."""
     if size <= count:
         return np.arange(size)
-    return np.unique((np.arange(count) * 0.6180339887498949 % 1 * size).astype(np.intp))
+    picked = (np.arange(count) * 0.6180339887498949 % 1 * size).astype(np.intp)
+    return np.array(sorted(set(picked.tolist())), np.intp)  # np.unique would import numpy.ma

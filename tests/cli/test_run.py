@@ -258,10 +258,12 @@ def test_a_usage_error_that_nobody_reads_is_no_mismatch():
         ("run conv2d --help", "tensorop.ops.reference.attention"),
         ("compare x.npy x.npy", "tensorop.ops"),
         ("validate abs x.npy --actual x.npy", "tensorop.checks.compare.jumps"),
+        ("validate softmax long.npy --backend reference", "numpy.ma"),
         ("run cast x.npy --to bf16 -o y.npy --backend reference", "llvmlite"),
     ],
 )
 def test_light_commands_import_nothing_heavy(line, unwanted):
+    np.save("long.npy", np.resize(X, (50, 101)))  # enough to be sampled
     command = [sys.executable, "-X", "importtime", "-m", "tensorop", *line.split()]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = set(re.findall(r"\| +([\w.]+)", log))
