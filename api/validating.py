@@ -11,12 +11,12 @@ from ..checks.compare.results import exchanged
 from ..checks.compare.tolerance import OPTIONS, Tolerance
 from ..checks.progress import Progress, no_progress, part_of
 from ..checks.report import Report
-from ..ops import Job, find_operator
+from ..ops import Job
 from ..tensors.errors import TensoropError
 from ..tensors.float_environment import with_subnormals
 from ..tensors.tensor import Tensor
 from .arguments import tensor_of
-from .jobs import bind_outputs, operands, split_arguments
+from .jobs import bind_call, split_arguments
 
 NO_OUTPUT: Any = object()  # not None, which a kernel that returns nothing would pass for
 
@@ -46,9 +46,7 @@ def validate(
     tolerance = {name: keywords.pop(name) for name in OPTIONS if name in keywords}
     if callable(op) or ":" in str(op):
         return _validate_own(op, inputs, actual, keywords, Tolerance.parse(tolerance), explain)
-    named, params = split_arguments(find_operator(op), inputs, keywords)
-    jobs = bind_outputs(op, named, params, quant)
-    tensors = operands(jobs[0], named)
+    jobs, tensors = bind_call(op, inputs, keywords, quant)
     return validate_jobs(
         jobs, tensors, actual, backend, device, threads, explain, progress, **tolerance
     )
