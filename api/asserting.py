@@ -21,7 +21,7 @@ def assert_valid(op: str, /, *inputs: Any, **keywords: Any) -> Report:
     __tracebackhide__ = True
     from .validating import validate
 
-    if keywords.keys().isdisjoint({"actual", "backend"}):
+    if "actual" not in keywords and not keywords.get("backend"):
         raise TypeError("assert_valid needs your output, as actual=...")
     return _passed(validate(op, *inputs, **keywords))
 

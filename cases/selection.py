@@ -65,11 +65,16 @@ class Entries:
     """
 
     def __init__(self, paths: Sequence[str], chosen: Filter, goldens: bool = True) -> None:
-        self._sources = [source for path in paths for source in _sources(path, chosen, goldens)]
+        self._sources: list[Suite | GoldenEntry] = []
         self._chosen, self.count = chosen, 0
-        if not self._sources:
-            kinds = "suites or goldens" if goldens else "suites"
-            raise TensoropError(f"no {kinds} in {', '.join(paths)}")
+        kinds = "suites or goldens" if goldens else "suites"
+        if not paths:
+            raise TensoropError(f"no {kinds} were named")
+        for path in paths:
+            # Passing over a folder of outputs that lacks its --actual would check numba instead.
+            if not (found := list(_sources(path, chosen, goldens))):
+                raise TensoropError(f"no {kinds} in {path}")
+            self._sources += found
         unmatched, hashes = set(chosen.only), array("q")
         checked: set[int] = set()
         for case in self._every():

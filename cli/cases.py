@@ -27,7 +27,7 @@ def cases(
     ] = None,
     lanes: options.Lanes = "little",
     kernel: kernels.Kernels = None,
-    command: kernels.Exec = None,
+    exec: kernels.Exec = None,
     arrays: kernels.Arrays = "numpy",
     timeout: kernels.Timeout = TIMEOUT,
     reference: Annotated[
@@ -86,7 +86,7 @@ def cases(
             say(result.text(use_colour()))
 
     processes = min(usable_cpus(), _OPENCL_PROCESSES) if backend == "opencl" else usable_cpus()
-    if command or any(map(is_code, kernel or ())):  # it may need a whole device or board
+    if exec or any(map(is_code, kernel or ())):  # it may need a whole device or board
         processes = 1
     with progress("checking") as advance:
         report = validate_cases(
@@ -94,7 +94,7 @@ def cases(
             actual=actual,
             lanes=lanes,
             kernel=kernel,
-            exec=command,
+            exec=exec,
             arrays=arrays,
             timeout=timeout,
             reference=reference,

@@ -12,9 +12,21 @@ from typer.core import TyperCommand, TyperGroup
 from ..tensors.errors import TensoropError, unknown
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+# These say what to check. If the last one won, the others would seem to have passed.
+_GIVEN_ONCE = ("actual", "exec", "dtype", "shapes", "without")
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = [word.partition("=")[0] for word in args]
+        for option in self.params:
+            is_single = option.name in _GIVEN_ONCE and not option.multiple
+            if is_single and flags.count(option.opts[0]) > 1 and not ctx.resilient_parsing:
+                raise TensoropError(
+                    f"{option.opts[0]} is given twice; it takes one {option.metavar}"
+                )
+        return super().parse_args(ctx, args)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 

@@ -1,5 +1,6 @@
 """tensorop validate."""
 
+import os
 import sys
 from contextlib import redirect_stdout
 from inspect import getdoc
@@ -18,7 +19,7 @@ from . import options, reporting
 from .groups import LazyGroup, command, load_command
 from .operators import operator_command, operator_summaries
 from .report_files import check_report_paths
-from .terminal import progress
+from .terminal import progress, remark
 
 
 @reporting.tolerance_options()
@@ -60,6 +61,8 @@ def _validate(
             raise TensoropError("--actual-dtype is for an operator with one output")
         else:
             output = actual
+    elif not (backend or device):  # a forgotten --actual can turn the output into an operand
+        remark("note: this checks tensorop's numba backend; give your own output as --actual FILE")
     with progress("checking") as advance:
         report = validate_jobs(
             jobs, inputs, output, backend, device, threads, explain, advance, **tolerance
@@ -101,7 +104,12 @@ def _summaries() -> dict[str, str]:
 def _build(name: str) -> Any:
     if name == "cases":
         return load_command(name)
-    return _own_command(name) if ":" in name else operator_command(_validate, name)
+    if ":" in name:
+        return _own_command(name)
+    found = operator_command(_validate, name)
+    if found is None and (os.path.isdir(name) or name.endswith((".toml", ".safetensors"))):
+        raise TensoropError(f"{name} is no operator; suites and goldens go to validate cases")
+    return found
 
 
 validate = LazyGroup("operator", _summaries, _build, help=getdoc(_validate))

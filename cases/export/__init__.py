@@ -43,6 +43,8 @@ def find_sources(references: Sequence[str]) -> dict[str, str]:
 def _files(reference: str) -> Iterator[tuple[str, list[str]]]:
     if not os.path.isdir(reference):
         path, name = split_reference(reference)
+        if path.lower().endswith(".toml"):
+            raise TensoropError(f"{path}: is a suite; export the files that tensorop golden writes")
         stem = "out" if path == "-" else _stem(PurePath(path).name)
         yield reference, [stem if name is None or formats.parse_choice(name) else f"{stem}.{name}"]
         return

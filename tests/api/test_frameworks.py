@@ -83,8 +83,9 @@ def test_assertions_raise_the_report_unless_it_passed():
     assert tensorop.assert_close(X, X) and tensorop.assert_valid("abs", X, actual=abs(X))
     with pytest.raises(AssertionError, match=r"^FAIL out: 2 of 6 elements"):
         tensorop.assert_valid("abs", X, actual=X)
-    with pytest.raises(TypeError, match="actual="):
-        tensorop.assert_valid("abs", X)
+    for keywords in ({}, {"backend": None}):
+        with pytest.raises(TypeError, match="actual="):
+            tensorop.assert_valid("abs", X, **keywords)
     with pytest.raises(AssertionError, match=r"^INCONCLUSIVE"):
         tensorop.assert_close(np.float16([0, 0]), np.float32([1e-9, 2e-9]))
 

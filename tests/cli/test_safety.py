@@ -137,3 +137,26 @@ def test_scales_in_blocks_are_refused(cli):
     np.save("codes.npy", np.ones((4, 2), np.int8))
     np.save("scales.npy", np.float32([[1, 2], [3, 4]]))
     assert "blocks" in cli("run dequantize codes.npy --quant x=scales.npy", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("validate abs x.npy --actual x.npy --actual=right.npy", "--actual is given twice"),
+        ("fuzz abs --backend reference --dtype f16 --dtype f32", "it takes one TYPE,..."),
+        ("validate cases s.toml outputs", "no suites or goldens in outputs"),
+        ("validate s.toml", "go to validate cases"),
+        ("export s.toml --format c -o headers", "is a suite"),
+    ],
+)
+def test_nothing_that_is_named_goes_unchecked(cli, line, words):
+    np.save("right.npy", abs(X))
+    Path("s.toml").write_text('op = "abs"\nx.shape = [3]')
+    os.mkdir("outputs")
+    np.save("outputs/s.npy", X)
+    assert words in cli(line, code=2).err
+
+
+def test_a_pass_without_actual_says_what_was_checked(cli):
+    assert "numba backend; give your own output as --actual" in cli("validate abs x.npy").err
+    assert not cli("validate abs x.npy --backend reference").err
