@@ -93,6 +93,7 @@ def fuzz(
     index, shards = Filter.parse(None, None, shard).shard
     report = FuzzReport(subject.name, 0, seed=seed)
     with started(subject):
+        report.flushes_subnormals = isinstance(subject, OurBackend) and subject.is_flushing
         takes = _takes(operator, subject)
         dtype, types = _operand_types(operator, dtype)
         dtypes, coding = _data(operator, dtype, quantized or QUANT in takes)

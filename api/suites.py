@@ -80,8 +80,7 @@ def validate_cases(
     report = CasesReport(subject.name, entries.count, allow_unsupported)
     causes, outcomes = Causes(), Outcomes()
     with started(subject), closing(runner.results(entries, jobs, explain, causes)) as results:
-        if isinstance(subject, OurBackend):
-            report.subject = subject.title
+        report.flushes_subnormals = isinstance(subject, OurBackend) and subject.is_flushing
         for result in with_progress(results, entries.count, progress):
             report.counts[result.status] += 1
             if explain and result.traits:

@@ -9,6 +9,7 @@ from ..checks.explain.conditions import Traits
 from ..checks.report.json import tensor_json
 from ..checks.report.text import describe, labelled
 from ..checks.wording import count, safe
+from ..tensors.subnormals import FLUSHING
 
 _SHOWN = 5  # loose rules, and causes, in a summary
 
@@ -81,6 +82,7 @@ class CasesReport:
     cases: list[CaseResult] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)  # what the failing cases share
+    flushes_subnormals: bool = False  # the subject is a device that does, and is allowed to
 
     def __bool__(self) -> bool:
         return self.passed
@@ -121,7 +123,8 @@ class CasesReport:
         if not self.counts["passed"] and not self.counts["failed"]:
             parts.append("nothing was checked")
         word = ("PASS", "FAIL", "INCOMPLETE")[self.exit_code]
-        text = f"{word} {count(self.total, 'case')} on {safe(self.subject)}: {', '.join(parts)}"
+        subject = safe(self.subject) + (f", which {FLUSHING}" if self.flushes_subnormals else "")
+        text = f"{word} {count(self.total, 'case')} on {subject}: {', '.join(parts)}"
         if not self.loose_rules:
             return text
         rules = "".join(f"\n  {n:,}: {rule}" for rule, n in self.loose_rules.most_common(_SHOWN))
@@ -132,6 +135,12 @@ class CasesReport:
 
     def to_json(self) -> dict[str, Any]:
         counts = {"passed": 0, "failed": 0, "unsupported": 0} | self.counts
-        cases = [case.to_json() for case in self.cases]
-        shared = {"causes": [c.to_json() for c in self.causes], "conditions": self.conditions}
-        return {"passed": self.passed, "counts": counts, **shared, "cases": cases}
+        return {
+            "passed": self.passed,
+            "subject": self.subject,
+            "flushes_subnormals": self.flushes_subnormals,
+            "counts": counts,
+            "causes": [cause.to_json() for cause in self.causes],
+            "conditions": self.conditions,
+            "cases": [case.to_json() for case in self.cases],
+        }

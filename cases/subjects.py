@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ..backends import check_choice, choose, execute, flushes_subnormals, open_backend
 from ..checks.validate.expectation import Expectation
-from ..tensors.subnormals import FLUSHING, Flushed
+from ..tensors.subnormals import Flushed
 from ..tensors.tensor import Tensor
 from .case import Case
 
@@ -24,13 +24,10 @@ class OurBackend:
             open_backend(self.name, self.device, self.threads)
 
     @property
-    def title(self) -> str:
-        """For a report, once it has started."""
-        if self.name != "auto" and flushes_subnormals(
-            open_backend(self.name, self.device, self.threads)
-        ):
-            return f"{self.name}, which {FLUSHING}"
-        return self.name
+    def is_flushing(self) -> bool:
+        if self.name == "auto":
+            return False
+        return flushes_subnormals(open_backend(self.name, self.device, self.threads))
 
     def output(self, case: Case, expectation: Expectation) -> Tensor:
         job, inputs = case.job, list(case.inputs)
