@@ -1,6 +1,10 @@
 // Drives neuron.v from one exported case, in that case's folder, and writes its outputs to +out=.
 // Memories have 32-bit words, with the first of four elements in the lowest bits.
 module testbench;
+`ifndef VERILATOR_TIMING
+    // Lets Verilator's lint run without --timing. A simulation needs the delays.
+    /* verilator timing_off */
+`endif
     `include "case.vh"
     localparam DEPTH = X_SHAPE_1, NEURONS = OUT_SHAPE_1;
 
