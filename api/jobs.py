@@ -109,7 +109,8 @@ def _bind(
             specs[name] = spec = specs[name]._replace(quant=parsed)
             if parsed:
                 parsed.check(spec.dtype, spec.shape)
-    return find_operator(op).bind_outputs(specs, params, out_quant)
+    jobs = find_operator(op).bind_outputs(specs, params, out_quant)
+    return [job.with_options(params) for job in jobs]
 
 
 def operands(job: Job, inputs: Mapping[str, Tensor]) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Numbers, names and tables as text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def safe(text: object) -> str:
@@ -39,3 +40,20 @@ def amount(number: int, sampled: bool) -> str:
 def listed(names: Sequence[str], most: int) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(safe, names[:most])) + more
+
+
+def value_text(value: Any) -> str:
+    """A parameter's value as the command line takes it."""
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def option_words(settings: Mapping[str, Any]) -> list[str]:
+    """The arguments that give these settings. None stands for one that is not given."""
+    words = []
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif value is not None:
+            words += [f"--{flag}", value_text(value)]
+    return words

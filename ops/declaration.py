@@ -26,6 +26,7 @@ Operands = Mapping[str, Spec] | Sequence[Spec]  # by name, or the first few in o
 Rule = Callable[..., Spec | dict[str, Spec]]
 
 OUT = "out"  # the name of an operator's only output
+SET_BY_PROFILES = ("rounding", "multiplier_dtype")  # unless they are given
 
 
 class Sliding(NamedTuple):
@@ -132,8 +133,7 @@ class Operator(Signature):
             outs = result if isinstance(result, dict) else {OUT: result}
             jobs = [Job(self, names, operands, Params(parsed), outs[name], name) for name in outs]
             if parsed.get("profile"):
-                given = {name for name, value in params.items() if value is not None}
-                jobs = [_under_profile(job, given) for job in jobs]
+                jobs = [_under_profile(job, _names_given(params)) for job in jobs]
             _check_outputs(jobs, out_quant)
         return jobs
 
@@ -165,6 +165,11 @@ class Job:
     output: str = OUT
     scheme: Scheme | None = None  # the profile's, for this job
     part_of: "tuple[Job, Shape] | None" = None  # the whole job, and this piece's first index in it
+    options: frozenset[str] = frozenset()  # the parameters that the user's own call or command set
+
+    @property
+    def whole(self) -> "Job":
+        return self.part_of[0] if self.part_of else self
 
     @property
     def specs(self) -> dict[str, Spec]:
@@ -176,15 +181,19 @@ class Job:
         A new profile replaces the rounding of codes, which binding may have filled in.
         """
         if self.part_of:
-            whole = self.part_of[0].rebind(changes)
+            whole = self.whole.rebind(changes)
             if changes.get("layout"):  # it was cut along the axes of the old one
                 raise TensoropError("a piece of a job cannot change its layout")
             return replace(self, params=whole.params)
-        params = self.params.to_json()
         if changes.get("profile") and self.out.quant:
-            params = {n: params[n] for n in params if n not in ("rounding", "multiplier_dtype")}
-        jobs = self.op.bind_outputs(self.specs, params | dict(changes), self.out.quant)
-        return next(job for job in jobs if job.output == self.output)
+            changes = {name: None for name in SET_BY_PROFILES if name in self.params} | {**changes}
+        params = {**self.params.to_json(), **changes}
+        jobs = self.op.bind_outputs(self.specs, params, self.out.quant)
+        job = next(job for job in jobs if job.output == self.output)
+        return replace(job, options=self.options.difference(changes) | _names_given(changes))
+
+    def with_options(self, params: Mapping[str, Any]) -> "Job":
+        return replace(self, options=_names_given(params))
 
     @property
     def accuracy(self) -> Accuracy:
@@ -273,7 +282,11 @@ def only_job(jobs: Sequence[Job]) -> Job:
     return jobs[0]
 
 
-def _under_profile(job: Job, given: set[str]) -> Job:
+def _names_given(params: Mapping[str, Any]) -> frozenset[str]:
+    return frozenset(name for name, value in params.items() if value is not None)
+
+
+def _under_profile(job: Job, given: frozenset[str]) -> Job:
     layer = Layer(job.inputs, job.params, job.out)
     params, scheme = settle_profile(job.op.name, layer, given, job.accuracy.is_exact)
     return replace(job, params=params, scheme=scheme)

@@ -23,6 +23,11 @@ class Piece(NamedTuple):
     def inputs(self, whole: Inputs) -> list[Tensor]:
         return [x[box] for x, box in zip(whole, self.sources, strict=True)]
 
+    @property
+    def indices(self) -> tuple[Array, ...]:
+        """Of its elements in the whole output: one array for each axis, to broadcast together."""
+        return np.ix_(*(np.arange(cut.start, cut.stop) for cut in self.box))
+
 
 def broadcasting(job: Job) -> Alignment:
     """Operands that line up with the output's last axes, and rows that are not cut."""

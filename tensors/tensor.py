@@ -190,13 +190,23 @@ def check_shape(sizes: Sequence[Any]) -> Shape:
     return tuple(sizes)
 
 
+def dense_strides(shape: Sequence[int]) -> Shape:
+    """The elements between neighbours along each axis, in C order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def index_of(flat: int, shape: Shape) -> tuple[int, ...]:
+    """The index of the element at a C-order position."""
+    return tuple(map(int, np.unravel_index(flat, shape)))
+
+
 def boxes(shape: Shape, limit: int) -> Iterator[Box]:
     """Cut a shape into consecutive C-order pieces of at most `limit` elements."""
     if math.prod(shape) <= limit:
         yield ()
         return
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= limit)
-    step = limit // math.prod(shape[axis + 1 :])
+    axis, stride = next((a, n) for a, n in enumerate(dense_strides(shape)) if n <= limit)
+    step = limit // stride
     for index in product(*map(range, shape[:axis])):
         for start in range(0, shape[axis], step):
             yield (*(slice(i, i + 1) for i in index), slice(start, min(start + step, shape[axis])))

@@ -51,13 +51,6 @@ def clear(
             if not doubt:
                 spec = pairs[name][0].spec
                 tally = Tally(max_abs_error=error if dtype.is_float else int(error))
-                reports[name] = TensorReport(
-                    name,
-                    "passed",
-                    spec,
-                    spec,
-                    rule,
-                    tally=tally,
-                    relative_l2=None if error else 0.0,
-                )
+                report = reports[name] = TensorReport(name, "passed", spec, spec, rule, tally=tally)
+                report.relative_l2 = None if error else 0.0
     return reports

@@ -198,7 +198,7 @@ class Pair:
         others, marked = (
             (indices, self.marked) if actual_indices is None else (actual_indices, None)
         )
-        return self._gather(lambda a: _take(a, others), lambda e: _take(e, indices), marked)
+        return self._gather(lambda a: take_flat(a, others), lambda e: take_flat(e, indices), marked)
 
     def _gather(
         self,
@@ -222,7 +222,7 @@ class Pair:
         return values if x.dtype.size == 8 else np.asarray(values, np.float64), 0.0
 
 
-def _take(array: Array, indices: Array) -> Array:
+def take_flat(array: Array, indices: Array) -> Array:
     # Flattening would copy all of an array that is not contiguous.
     return np.asarray((array.reshape(-1) if array.flags.c_contiguous else array.flat)[indices])
 

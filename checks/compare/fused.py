@@ -60,8 +60,7 @@ def _flattened(pair: Pair) -> Pair | None:
 
 
 def _between(flat: Pair, start: int, stop: int) -> Pair:
-    box = (slice(start, stop),)
-    return Pair(flat.actual[box], flat.expected[box], flat.rule)
+    return flat[(slice(start, stop),)]
 
 
 def row_errors(flat: Pair, row: int) -> Array:

@@ -1,5 +1,6 @@
 """Rules for a port of a model to another precision or runtime, which judge whole rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,7 +73,7 @@ def _baseline_limits(actual: Tensor, expected: Tensor, baseline: Tensor) -> RowL
 
 
 def _logit_marks(
-    actual: Tensor, expected: Tensor, figure: Any, limit: float
+    actual: Tensor, expected: Tensor, figure: Callable[[Array, Array], Array], limit: float
 ) -> tuple[Array, float]:
     """In each row of the last axis whose figure is over the limit, the worst element."""
     marks, figures = [], []

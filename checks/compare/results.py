@@ -4,25 +4,36 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...tensors.dtypes import FLOAT32, FLOAT64, Array, DType
 from ...tensors.tensor import Spec
+from ..wording import option_words
 from .statistics import Statistics, Tally
+
+Settings = dict[str, Any]  # parameters and tolerances by name; None for one that must not be given
 
 
 class Finding(NamedTuple):
-    """A cause or a pattern with its evidence, and the option that would accept it, if any."""
+    """A cause or a pattern with its evidence, and any settings under which the output passes."""
 
     kind: str
     text: str
-    option: str | None = None
+    settings: Settings | None = None
+
+    @property
+    def option(self) -> str | None:
+        return " ".join(option_words(self.settings)) if self.settings else None
 
     @property
     def full_text(self) -> str:
-        return self.text + (f" If that is intended, add {self.option}." if self.option else "")
+        if not self.settings:
+            return self.text
+        unwanted = option_words({n: True for n, value in self.settings.items() if value is None})
+        removal = f" and leave out {' and '.join(unwanted)}" if unwanted else ""
+        return f"{self.text} If that is intended, add {self.option}{removal}."
 
 
 def exchanged(other: str) -> Finding:
@@ -82,9 +93,16 @@ class TensorReport:
         return self.status == "passed"
 
     @property
+    def kinds(self) -> list[str]:
+        return [finding.kind for finding in self.findings]
+
+    @property
+    def spec(self) -> Spec | None:
+        return self.expected or self.actual
+
+    @property
     def elements(self) -> int:
-        spec = self.expected or self.actual
-        return spec.size if spec else 0
+        return self.spec.size if self.spec else 0
 
     @property
     def mismatches(self) -> int:

@@ -10,10 +10,10 @@ from ...tensors.dtypes import Array
 from ...tensors.tensor import Shape, Tensor, boxes
 from .elements import Pair
 from .measurement import Measurement, measure
+from .statistics import BLOCK
 from .tolerance import Rule
 
 _LEAST_WIDTH = 32  # the error of fewer elements is too much a matter of luck
-_BLOCK = 1 << 17
 ENOUGH_ROWS = 8  # for a median to be steady
 MARGIN = 3  # times a trusted run's error
 
@@ -62,7 +62,7 @@ def width_of(shape: Shape) -> int:
 def row_blocks(*tensors: Tensor, width: int = 0) -> Iterator[list[Array]]:
     """The real values of tensors of one shape, some whole rows at a time."""
     width = width or width_of(tensors[0].shape)
-    for box in boxes(tensors[0].shape, max(_BLOCK, width)):
+    for box in boxes(tensors[0].shape, max(BLOCK, width)):
         yield [x[box].real_values().reshape(-1, width) for x in tensors]
 
 

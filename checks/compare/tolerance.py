@@ -140,12 +140,9 @@ class Tolerance:
 
     def rule(self, default: Rule) -> Rule:
         """The rule in force where `default` would otherwise hold."""
-        if not self.is_explicit:
-            return replace(default, max_mismatch=self.max_mismatch)
-        return replace(
-            plain_rule(self.atol or 0.0, self.rtol or 0.0, self.ulp or 0),
-            max_mismatch=self.max_mismatch,
-        )
+        if self.is_explicit:
+            default = plain_rule(self.atol or 0.0, self.rtol or 0.0, self.ulp or 0)
+        return replace(default, max_mismatch=self.max_mismatch)
 
 
 SAME_BITS = Rule("exact, the sign of zero too", signed_zeros=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...tensors.dtypes import Array
 from ...tensors.rounding import encode
-from ...tensors.tensor import Tensor, TextTensor
+from ...tensors.tensor import Tensor, TextTensor, index_of
 from ..wording import count
 from .elements import Pair
 from .results import Finding, TensorReport
@@ -47,7 +47,7 @@ def count_unknowns(pair: Pair, report: TensorReport) -> None:
 
 def _element(pair: Pair, place: int) -> Element:
     block = pair.take(np.array([place]))
-    at = tuple(map(int, np.unravel_index(place, pair.shape)))
+    at = index_of(place, pair.shape)
     return Element(at, block.actual.item(), block.expected.item(), block.error.item())
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -14,46 +15,41 @@ from ...tensors.dtypes import Array
 from ...tensors.tensor import Spec
 from ..validate.variants import Variant
 from .failure import TILES, Failure
-from .reruns import Hypothesis, running
-
-Accumulate = Callable[[Terms, Spec], Array]
+from .reruns import Hypothesis, varying
 
 
 def accumulators(failure: Failure) -> Iterator[Hypothesis]:
-    for kind, name, accumulate in _ways(failure) if failure.job.op.terms else ():
-        job = Variant(kind, name, accumulate=accumulate).wrapped(failure.job)
-        yield running(kind, name, job, failure.inputs)
+    def summing(kind: str, name: str, accumulate: Callable[..., Array], *given: Any) -> Hypothesis:
+        return varying(failure, Variant(kind, name, accumulate=partial(accumulate, *given)))
 
-
-def _ways(failure: Failure) -> Iterator[tuple[str, str, Accumulate]]:
     job = failure.job
-    if job.limits and not failure.is_integer:
+    if not job.op.terms:
+        return
+    if failure.is_integer:
+        for width in range(16, 29):
+            for verb, narrow in (("wraps", _wrapping), ("saturates", _saturating)):
+                name = f"an accumulator of {width} bits that {verb}"
+                yield summing("overflow", name, narrow, 2.0 ** (width - 1))
+        if both := math.prod(x.quant.zero_point[0] if x.quant else 0 for x in job.inputs[:2]):
+            for verb, times in (("leaving out", -1), ("subtracting", -2)):
+                name = f"{verb} K times the product of the zero points"
+                yield summing("zero_point", name, _adding, times * failure.taps * both)
+    elif job.limits:
         for channels, is_bias_first in product(TILES[1:], (True, False)):
             name = f"applying the activation after each {channels} input channels"
-            yield "activation", name, partial(_clamping, job.limits, channels, is_bias_first)
-    if not failure.is_integer:
-        return
-    for width, (verb, narrow) in product(range(16, 29), _NARROWINGS.items()):
-        name = f"an accumulator of {width} bits that {verb}"
-        yield "overflow", name, partial(_changed, partial(narrow, 2.0 ** (width - 1)))
-    if both := math.prod(x.quant.zero_point[0] if x.quant else 0 for x in job.inputs[:2]):
-        for verb, times in (("leaving out", -1), ("subtracting", -2)):
-            name = f"{verb} K times the product of the zero points"
-            yield (
-                "zero_point",
-                name,
-                partial(_changed, partial(np.add, times * failure.taps * both)),
-            )
+            yield summing("activation", name, _clamping, job.limits, channels, is_bias_first)
 
 
-_NARROWINGS: dict[str, Callable[[float, Array], Array]] = {
-    "wraps": lambda half, sums: (sums + half) % (2 * half) - half,
-    "saturates": lambda half, sums: sums.clip(-half, half - 1),
-}
+def _wrapping(half: float, terms: Terms, out: Spec) -> Array:
+    return (products.accumulate(terms, out) + half) % (2 * half) - half
 
 
-def _changed(change: Callable[[Array], Array], terms: Terms, out: Spec) -> Array:
-    return change(products.accumulate(terms, out))
+def _saturating(half: float, terms: Terms, out: Spec) -> Array:
+    return products.accumulate(terms, out).clip(-half, half - 1)
+
+
+def _adding(constant: int, terms: Terms, out: Spec) -> Array:
+    return products.accumulate(terms, out) + constant
 
 
 def _clamping(limits: Limits, channels: int, is_bias_first: bool, terms: Terms, out: Spec) -> Array:

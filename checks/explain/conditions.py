@@ -10,10 +10,11 @@ import numpy as np
 from ...ops import Job
 from ...ops.pieces import image_axes
 from ...tensors.dtypes import Array
-from ..wording import listed
+from ..wording import listed, value_text
 
 Traits = dict[str, Any]  # by name; a size is an int
 _CHANCE = 0.01
+_MODULI = (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 3)
 _FEW_CONDITIONS = 4  # that the cases can tell apart, so that even a few cases say which it is
 
 
@@ -35,7 +36,7 @@ def traits_of(job: Job) -> Traits:
         shape = job.inputs[0].shape
         traits["the reduced length"] = math.prod(shape[a] for a in job.op.roles.reduced_axes(job))
     for name, value in job.params.items():
-        traits[name] = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        traits[name] = value_text(value)
         if isinstance(value, tuple) and value and type(value[0]) is int:
             traits[f"the largest {name}"] = max(value)
     traits |= {"the size of out": job.out.size, "the rank of out": len(job.out.shape)}
@@ -112,8 +113,9 @@ def _holding(values: Array, failed: Array) -> Iterator[tuple[str, Array]]:
         return
     if all(type(value) is int for value in bad):
         sizes = np.array([value or 0 for value in values])
-        for modulus in (*(2**power for power in range(10, 0, -1)), 3) if len(bad) > 1 else ():
-            if (sizes[~failed] % modulus == 0)[sizes[~failed] > 0].any():
+        passing = sizes[~failed & (sizes > 0)]
+        for modulus in _MODULI:
+            if len(bad) > 1 and (passing % modulus == 0).any():
                 yield f"is no multiple of {modulus}", sizes % modulus != 0
         if smaller := [size for size in good if size is not None and size < min(bad)]:
             yield f"is over {max(smaller):,}", sizes > max(smaller)

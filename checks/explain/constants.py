@@ -7,16 +7,13 @@ from functools import partial
 import numpy as np
 
 from ...ops.accuracy import Normalized
-from ...ops.pieces import Piece
 from ...tensors.dtypes import Array
 from ...tensors.errors import TensoropError
 from ...tensors.quant import Quant
-from ...tensors.rounding import encode
-from ...tensors.tensor import Tensor
-from ..validate.engines import PLAIN
 from ..validate.variants import with_input
+from .alterations import on_values, with_operands
 from .failure import Failure
-from .reruns import Hypothesis, running
+from .reruns import Hypothesis, running, varying
 from .substitutes import other_job
 
 Maker = Callable[[float], Hypothesis | None]
@@ -58,16 +55,11 @@ def _parameter(failure: Failure, name: str, value: float) -> Hypothesis | None:
 
 def _operand(failure: Failure, slot: int, is_factor: bool, value: float) -> Hypothesis:
     name = failure.job.names[slot]
-
-    def compute(piece: Piece) -> Tensor:
-        inputs = piece.inputs(failure.inputs)
-        x = inputs[slot]
-        values = x.values() * float(value) if is_factor else x.values() + value
-        altered = replace(x, data=encode(np.asarray(values), x.dtype))
-        return PLAIN.output(*with_input(piece.job, inputs, slot, altered))
-
-    words = f"multiplying {name} by {value:.7g}" if is_factor else f"adding {value:.7g} to {name}"
-    return Hypothesis("operand", words, failure.job, compute)
+    if is_factor:
+        words, change = f"multiplying {name} by {value:.7g}", partial(np.multiply, float(value))
+    else:
+        words, change = f"adding {value:.7g} to {name}", partial(np.add, value)
+    return varying(failure, with_operands("operand", words, on_values(change), name))
 
 
 def _zero_point(failure: Failure, slot: int, value: float) -> Hypothesis | None:

@@ -19,12 +19,12 @@ from .failure import Failure
 from .misreads import other_places, other_values
 from .mistakes import mistakes_for
 from .normalizers import VAGUE, wrong_statistics
-from .options import with_option_checked
+from .options import passes_under
 from .origins import misplaced, rearranged, restrided, traced
 from .overruns import overruns
-from .patterns import patterns, places
+from .patterns import patterns
 from .positions import wrong_positions
-from .regions import unwritten
+from .regions import places, unwritten
 from .reruns import PARTIAL_BITS, Claim, Hypothesis, claims, running
 from .stores import stores
 from .substitutes import substitutes
@@ -45,10 +45,17 @@ def diagnose(expectation: Expectation, evidence: Evidence) -> tuple[list[Finding
     if found := _distinct(known) or list(islice(filter(None, causes), 1)):
         # Equal integers pass under any rule, which saves a verdict for each.
         sure = [claim.finding for claim in known if claim.is_exact and failure.is_integer]
-        actual = evidence.pair.actual.with_quant(failure.job.out.quant)
-        found = [f if f in sure else with_option_checked(expectation, actual, f) for f in found]
+        found = [finding if finding in sure else _checked(failure, finding) for finding in found]
         return found + places(evidence)[:1], found[0].kind != VAGUE
     return patterns(evidence, Traits(failure).threshold() or traced(evidence)), False
+
+
+def _checked(failure: Failure, finding: Finding) -> Finding:
+    """A cause may fit more loosely than a verdict does, or on a sample: then it has no settings."""
+    actual = failure.evidence.pair.actual.with_quant(failure.job.out.quant)
+    if finding.settings and not passes_under(failure.expectation, actual, finding.settings):
+        return finding._replace(settings=None)
+    return finding
 
 
 def _causes(failure: Failure, parts: list[Finding]) -> Iterator[Finding | None]:
@@ -121,4 +128,4 @@ def _known(failure: Failure) -> Iterator[Hypothesis]:
         is_stepwise = mistake.accumulate is not accumulate
         if is_stepwise and not failure.evidence.wrong.actual.any():
             continue  # no accumulator turns sums into zeros, and these take long to try
-        yield hypothesis._replace(option=mistake.option, is_known=True, is_stepwise=is_stepwise)
+        yield hypothesis._replace(settings=mistake.settings, is_known=True, is_stepwise=is_stepwise)

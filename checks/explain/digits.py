@@ -9,7 +9,7 @@ from ...tensors.dtypes import FLOAT64
 from ...tensors.rounding import ulp
 from ...tensors.tensor import TextTensor
 from ..compare.elements import Pair
-from ..compare.results import Finding
+from ..compare.results import Finding, Settings
 from ..compare.statistics import tally
 from ..compare.tolerance import plain_rule
 from .evidence import Evidence
@@ -45,7 +45,7 @@ def too_few_digits(evidence: Evidence, passing: dict[str, float]) -> Finding | N
         f"Print with {enough} or %a, or save the tensor."
     )
     limits = {"atol": fixed} if is_fixed else {"rtol": relative}
-    return Finding("digits", text, _option(pair, limits) or f"--atol {passing['atol']}")
+    return Finding("digits", text, _accepting(pair, limits) or {"atol": passing["atol"]})
 
 
 def _digits(text: str) -> tuple[int, int]:
@@ -59,12 +59,12 @@ def _digits(text: str) -> tuple[int, int]:
     return min(decimals, 300), significant
 
 
-def _option(pair: Pair, limits: dict[str, float]) -> str | None:
+def _accepting(pair: Pair, limits: dict[str, float]) -> Settings | None:
     """The limits on top of the rule's own, if that accepts the pair."""
     atol = float(f"{limits.get('atol', 0) + pair.rule.atol:.3g}")
     rtol = float(f"{limits.get('rtol', 0) + pair.rule.rtol:.3g}")
     for given in (limits, {"atol": atol, "rtol": rtol}):
         rule = plain_rule(given.get("atol", 0), given.get("rtol", 0))
         if not tally(Pair(pair.actual, pair.expected, rule)).mismatches:
-            return " ".join(f"--{name} {value:.3g}" for name, value in given.items())
+            return {name: float(f"{value:.3g}") for name, value in given.items()}
     return None

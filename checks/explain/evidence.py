@@ -1,20 +1,25 @@
 """A failed comparison as the finders of patterns see it: samples of bounded size."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...tensors.dtypes import Array
 from ...tensors.rounding import ulp
+from ...tensors.tensor import index_of
 from ..compare.elements import Block, Pair
 from ..compare.measurement import Measurement
 from ..compare.results import HeatMap
 from ..compare.statistics import Statistics, Tally
 from ..compare.tolerance import coarser_float
 from ..wording import amount
+
+Found = TypeVar("Found")
 
 PROBE = 1 << 16
 CHANCE = 1e-5  # a pattern is reported only if scattered errors would form it less often
@@ -35,6 +40,7 @@ class Evidence:
     positions: Array
     mismatches: int
     is_gross: bool = False
+    found: dict[object, Any] = field(default_factory=dict, init=False)  # by `remembered`
 
     @staticmethod
     def of(measurement: Measurement) -> "Evidence":
@@ -95,11 +101,17 @@ class Evidence:
     @cached_property
     def focus(self) -> tuple[int, ...]:
         """The index of a mismatch of the larger sort, from the middle of them."""
-        errors = self.wrong.error.copy()
-        errors[self.wrong.nonfinite] = np.inf
+        errors = self._errors
         some = np.sort(errors[scattered(errors.size, 1024)])  # np.median would overflow on some
         larger = self.positions[errors >= some[some.size // 2]]
-        return tuple(map(int, np.unravel_index(larger[larger.size // 2], self.pair.shape)))
+        return index_of(larger[larger.size // 2], self.pair.shape)
+
+    @cached_property
+    def _errors(self) -> Array:
+        """Of the mismatches, and infinite where a side is not finite."""
+        errors = self.wrong.error.copy()
+        errors[self.wrong.nonfinite] = np.inf
+        return errors
 
     @cached_property
     def coordinates(self) -> tuple[Array, ...]:
@@ -128,9 +140,7 @@ class Evidence:
         """One map for each two neighbouring axes, among the last four that are longer than 1."""
         shape = self.pair.shape
         axes = [axis for axis, size in enumerate(shape) if size > 1][-4:]
-        errors = self.wrong.error.copy()
-        errors[self.wrong.nonfinite] = np.inf
-        maps = []
+        errors, maps = self._errors, []
         for plane in [tuple(axes)] if len(axes) == 1 else pairwise(axes):
             sizes = [min(shape[axis], _CELLS) for axis in plane]
             cells = np.full(sizes, -1.0)
@@ -140,12 +150,35 @@ class Evidence:
         return maps
 
 
+def remembered(find: Callable[[Evidence], Found]) -> Callable[[Evidence], Found]:
+    """For a search that several others draw on: it runs once on each `Evidence`."""
+
+    @wraps(find)
+    def recall(evidence: Evidence) -> Found:
+        if find not in evidence.found:
+            evidence.found[find] = find(evidence)
+        found: Found = evidence.found[find]
+        return found
+
+    return recall
+
+
+def unclamped(values: Array) -> Array:
+    """False at the two ends of their range, which a clamp may have set."""
+    return np.asarray((values > values.min()) & (values < values.max()))
+
+
 def scattered(size: int, most: int = PROBE) -> Array:
     """Every index below `size`, or a fixed random choice of up to `most`, in order."""
     if size <= most:
         return np.arange(size)
-    drawn = np.sort(np.random.default_rng(0).integers(0, size, most))
-    return np.asarray(drawn[np.diff(drawn, prepend=-1) > 0])
+    return distinct(np.random.default_rng(0).integers(0, size, most))
+
+
+def distinct(indices: Array) -> Array:
+    """What `np.unique` gives, many times sooner than its hash table does."""
+    ordered = np.sort(indices)
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) > 0])
 
 
 def chance(count: int, among: float, total: int) -> float:

@@ -1,6 +1,7 @@
 """A wrong output together with the job and the inputs that it is from."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -21,6 +22,11 @@ COPIED = 1 << 21  # elements of an operand, beyond which no altered copy of it i
 _KEPT_PARTS = 4
 
 
+def tile_paddings(length: int, tiles: Iterable[int] = TILES) -> list[int]:
+    """The numbers of elements that would fill up a last tile."""
+    return sorted({-length % tile for tile in tiles} - {0})
+
+
 class Part(NamedTuple):
     """A box of the output, flat. `slack` is how far a kernel's own rounding may take an element,
     and the `large` errors are far beyond that. A misplaced NaN is an infinite error."""
@@ -30,6 +36,10 @@ class Part(NamedTuple):
     slack: Array
     wrong: Array
     large: Array
+
+    @property
+    def expected(self) -> Array:
+        return np.asarray(self.actual - self.errors)
 
 
 @dataclass

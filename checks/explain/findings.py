@@ -68,6 +68,6 @@ def add_causes(expectation: "Expectation", measurement: Measurement, own: bool) 
     add_patterns(measurement, _from_tensors if own else explain)
     # On uniform data, quantizing x equals some other change of it, which would hide the option.
     is_about_x = is_mixed_job(expectation.job) and not own
-    has_option = any(finding.option for finding in report.findings)
+    has_option = any(finding.settings for finding in report.findings)
     if report.tally and (not is_explained or (is_about_x and not has_option)):
         report.findings += approximations(expectation, measurement)

@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 
 from ...tensors.dtypes import Array
-from ...tensors.tensor import Box, Shape, boxes
+from ...tensors.tensor import Box, Shape, boxes, dense_strides
 from ..compare.results import Finding
 from ..wording import amount
-from .evidence import PROBE, Evidence
+from .evidence import PROBE, Evidence, unclamped
 
 FEWEST = 8  # values, below which a fitted line or a shared format may be chance
 
@@ -73,8 +73,8 @@ def _by_slice(evidence: Evidence) -> Finding | None:
     block, shape = pair.block(box), pair.expected[box].shape
     usable = np.isfinite(block.actual) & np.isfinite(block.expected)
     quant = None if pair.by_real_value else pair.expected.quant
-    for side in (block.actual, block.expected) if pair.expected.dtype.is_integer else ():
-        usable &= (side > side.min()) & (side < side.max())  # which a clamp may have set
+    if pair.expected.dtype.is_integer:
+        usable &= unclamped(block.actual) & unclamped(block.expected)
     expected = block.finite(block.expected) - (quant.zero_point[0] if quant else 0)
     errors, slack = block.difference * usable, evidence.slack(block.finite(block.actual), steps=1)
     if block.wrong.sum() < 2 * FEWEST or not 0 < (total := np.sum(errors**2)) < np.inf:
@@ -105,7 +105,7 @@ def _holds(box: Box, index: tuple[int, ...]) -> bool:
 def _slicings(shape: Shape) -> Iterator[tuple[str, Array]]:
     """Ways to cut a tensor, with the number of each element's slice."""
     flat = np.arange(math.prod(shape))
-    steps = {axis: math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape) if size > 1}
+    steps = {axis: step for axis, step in enumerate(dense_strides(shape)) if shape[axis] > 1}
     for axis, step in steps.items():
         yield f"index of axis {axis}", flat // step % shape[axis]
     for tile in (flat.size, 1024, 512, 256, 128, 64, 32, 16, 8):

@@ -1,20 +1,20 @@
 """Known mistakes with low-bit codes and their scales."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ...ops import Job
-from ...ops.declaration import Inputs
 from ...ops.kinds.mixed import is_mixed_job
 from ...ops.scaling import part_name
 from ...tensors.dtypes import FLOAT32, Array
 from ...tensors.packing import from_low_bits
 from ...tensors.quant import Quant
 from ...tensors.tensor import Tensor
-from ..validate.variants import Setup, Variant
+from ..validate.variants import Variant
+from .alterations import with_operands
 
 _IN_32 = np.arange(32)
 # The element that a kernel takes for each one of a run.
@@ -35,27 +35,21 @@ def low_bit_mistakes(job: Job) -> Iterator[Variant]:
             for words, order in _NIBBLE_ORDERS.items():
                 if spec.shape[-1] % order.size == 0:
                     change = partial(_reordered, order.ravel())
-                    yield _mistake("nibble_order", f"taking, in {name}, {words},", name, change)
+                    text = f"taking, in {name}, {words},"
+                    yield with_operands("nibble_order", text, change, name)
         if spec.dtype.width == 4 and spec.dtype.is_integer:
             words = f"mixing up two's complement and an offset of 8 in {name}"
-            yield _mistake("zero_point", words, name, _top_bit_flipped)
+            yield with_operands("zero_point", words, _top_bit_flipped, name)
         if spec.dtype.is_integer:
             for step, way in ((1, "high"), (-1, "low")):
                 words = f"a zero point of {name} that is one too {way}"
-                yield _mistake("zero_point", words, name, partial(_moved_zero_point, step))
+                yield with_operands("zero_point", words, partial(_moved_zero_point, step), name)
         if scale in job.names:
-            yield _mistake("scale", f"dividing by {scale} instead of multiplying", scale, _inverse)
+            words = f"dividing by {scale} instead of multiplying"
+            yield with_operands("scale", words, _inverse, scale)
         if spec.quant and set(spec.quant.scale) != {1}:
             words = f"dividing by the scale of {name} instead of multiplying"
-            yield _mistake("scale", words, name, _inverse_quant)
-
-
-def _mistake(kind: str, words: str, operand: str, change: Callable[[Tensor], Tensor]) -> Variant:
-    def setup(job: Job, inputs: Inputs) -> Setup:
-        altered = [change(x) if n == operand else x for n, x in zip(job.names, inputs, strict=True)]
-        return replace(job, inputs=tuple(x.spec for x in altered)), altered
-
-    return Variant(kind, words, setup=setup)
+            yield with_operands("scale", words, _inverse_quant, name)
 
 
 def _reordered(order: Array, x: Tensor) -> Tensor:

@@ -9,18 +9,19 @@ from itertools import islice, permutations
 import numpy as np
 
 from ...ops.accuracy import Summed
-from ...ops.kernel.views import dense_strides
 from ...ops.pieces import Piece, alignment_of
 from ...tensors.dtypes import INT8, INT16, UINT8, Array, DType, signed, unsigned
 from ...tensors.quant import Quant
 from ...tensors.rounding import saturate
-from ...tensors.tensor import Shape, Tensor
+from ...tensors.tensor import Shape, Tensor, dense_strides
+from ..compare.elements import take_flat
 from ..compare.precision import narrowings_of
 from ..validate.engines import PLAIN
 from ..validate.variants import with_input
+from .alterations import Change, on_data, with_operands
 from .failure import TILES, Failure
 from .origins import LAYOUTS
-from .reruns import Hypothesis, running
+from .reruns import Hypothesis, running, varying
 
 Index = Sequence[Array]
 Addresses = Callable[[Index], Array]  # where each element is looked for; a zero if not in memory
@@ -44,31 +45,30 @@ def other_places(failure: Failure) -> Iterator[Hypothesis]:
                 yield from family(failure, slots)
 
 
-def _changing(
-    failure: Failure, slots: Slots, kind: str, name: str, change: Callable[..., Tensor]
+def _reading(
+    failure: Failure, slots: Slots, name: str, read: Callable[[int, Piece], Array]
 ) -> Hypothesis:
-    """`change(x, slot, piece)` gets a piece's share of an operand, so no large one is copied."""
+    """`read(slot, piece)` gives the elements that a piece takes for its share of an operand."""
 
     def compute(piece: Piece) -> Tensor:
         inputs = piece.inputs(failure.inputs)
         for slot in slots:
-            inputs[slot] = change(inputs[slot], slot, piece)
+            inputs[slot] = replace(inputs[slot], data=read(slot, piece))
         return PLAIN.output(replace(piece.job, inputs=tuple(x.spec for x in inputs)), inputs)
 
-    return Hypothesis(kind, name, failure.job, compute)
+    return Hypothesis("operand", name, failure.job, compute)
 
 
 def _addressed(failure: Failure, slots: Slots, name: str, addresses: Addresses) -> Hypothesis:
-    def read(x: Tensor, slot: int, piece: Piece) -> Tensor:
+    def read(slot: int, piece: Piece) -> Array:
         whole = failure.inputs[slot].data
         axes = zip(whole.shape, piece.sources[slot], strict=True)
         index = np.ix_(*(np.arange(*cut.indices(size)) for size, cut in axes))
-        found = np.broadcast_to(addresses(index), x.shape)
-        memory = whole.reshape(-1) if whole.flags.c_contiguous else whole.flat
+        found = np.broadcast_to(addresses(index), piece.job.inputs[slot].shape)
         inside = (found >= 0) & (found < whole.size)
-        return replace(x, data=np.where(inside, memory[found * inside], np.zeros((), whole.dtype)))
+        return np.where(inside, take_flat(whole, found * inside), np.zeros((), whole.dtype))
 
-    return _changing(failure, slots, "operand", name, read)
+    return _reading(failure, slots, name, read)
 
 
 def _described(failure: Failure, slots: Slots) -> tuple[str, Shape]:
@@ -81,17 +81,16 @@ def _address(strides: Sequence[int], index: Index) -> Array:
 
 def _layouts(failure: Failure, slots: Slots) -> Iterator[Hypothesis]:
     name, shape = _described(failure, slots)
+    strides = dense_strides(shape)
 
     def misread(order: Shape, index: Index) -> Array:
-        return _address(
-            dense_strides([shape[axis] for axis in order]), [index[axis] for axis in order]
-        )
+        stored = [shape[axis] for axis in order]
+        return _address(dense_strides(stored), [index[axis] for axis in order])
 
     def repacked(order: Shape, index: Index) -> Array:
-        moved = np.unravel_index(
-            _address(dense_strides(shape), index), [shape[axis] for axis in order]
-        )
-        return _address([dense_strides(shape)[axis] for axis in order], moved)
+        stored = [shape[axis] for axis in order]
+        moved = np.unravel_index(_address(strides, index), stored)
+        return _address([strides[axis] for axis in order], moved)
 
     orders: dict[Shape, Shape] = {}  # one for each order of the axes that are longer than 1
     every = islice(permutations(range(len(shape))), 24)
@@ -146,10 +145,11 @@ def _indices(failure: Failure, slots: Slots) -> Iterator[Hypothesis]:
         return _address(dense_strides(shape), moved)
 
     for axis, length in enumerate(shape):
-        for words, taken in _index_errors(failure, length) if 1 < length <= 1 << 20 else ():
+        if 1 < length <= 1 << 20:
             along = f" along axis {axis}" if len(shape) > 1 else ""
-            text = f"reading {name}{along} at {words}"
-            yield _addressed(failure, slots, text, partial(addresses, axis, taken))
+            for words, taken in _index_errors(failure, length):
+                text = f"reading {name}{along} at {words}"
+                yield _addressed(failure, slots, text, partial(addresses, axis, taken))
 
 
 def _pitches(failure: Failure, slots: Slots) -> Iterator[Hypothesis]:
@@ -204,9 +204,8 @@ def _broadcasts(failure: Failure, slots: Slots) -> Iterator[Hypothesis]:
     if not job.op.elementwise or job.op.roles.alignment or not max(shape) == size < job.out.size:
         return
 
-    def read(strides: Sequence[int], x: Tensor, slot: int, piece: Piece) -> Tensor:
-        index = np.ix_(*(np.arange(cut.start, cut.stop) for cut in piece.box))
-        return replace(x, data=failure.inputs[slot].data.ravel()[_address(strides, index) % size])
+    def read(strides: Sequence[int], slot: int, piece: Piece) -> Array:
+        return take_flat(failure.inputs[slot].data, _address(strides, piece.indices) % size)
 
     own = [axis for axis, n in zip(alignment_of(job).axes[slots[0]], shape, strict=True) if n > 1]
     ways = {f"axis {a} of the output": np.eye(len(out), dtype=int)[a] for a in range(len(out))}
@@ -214,27 +213,22 @@ def _broadcasts(failure: Failure, slots: Slots) -> Iterator[Hypothesis]:
     ways[f"the output's flat index modulo {size}"] = np.array(dense_strides(out))
     for words, strides in ways.items():
         text = f"indexing {name} by {words}"
-        yield _changing(failure, slots, "operand", text, partial(read, strides.tolist()))
+        yield _reading(failure, slots, text, partial(read, strides.tolist()))
 
 
 def _types(failure: Failure, slot: int) -> Iterator[Hypothesis]:
     job = failure.job
     name, (dtype, _, quant) = job.names[slot], job.inputs[slot]
 
-    def changed(kind: str, words: str, change: Callable[[Tensor], Tensor]) -> Hypothesis:
-        return _changing(failure, (slot,), kind, words, lambda x, slot, piece: change(x))
+    def changed(kind: str, words: str, change: Change) -> Hypothesis:
+        return varying(failure, with_operands(kind, words, change, name))
 
     def coded(kind: str, words: str, change: Callable[[Array], Array]) -> Hypothesis:
-        def codes(x: Tensor) -> Tensor:
-            wide = np.asarray(change(x.data.astype(np.int64)))
-            return replace(x, data=wide.astype(dtype.storage))
+        return changed(kind, words, on_data(lambda x: _wrapped(dtype, change(x.astype(np.int64)))))
 
-        return changed(kind, words, codes)
-
-    # TF32 has float16's digits, so that comes first.
-    narrowings = sorted(narrowings_of(dtype), key=lambda narrowing: narrowing.family.size)
-    for narrowing in narrowings if dtype.is_float else ():
-        yield changed("precision", f"using {name} {narrowing}", narrowing.tensor)
+    if dtype.is_float:  # TF32 has float16's digits, so that comes first
+        for narrowing in sorted(narrowings_of(dtype), key=lambda narrowing: narrowing.family.size):
+            yield changed("precision", f"using {name} {narrowing}", narrowing.tensor)
     if not dtype.is_integer or dtype.padding:
         return
     for narrow in (INT8, UINT8, INT16):
@@ -266,7 +260,7 @@ def _types(failure: Failure, slot: int) -> Iterator[Hypothesis]:
 
 
 def _wrapped(dtype: DType, codes: Array) -> Array:
-    return np.asarray(codes.astype(dtype.storage))
+    return np.asarray(codes).astype(dtype.storage)
 
 
 def _rounded(step: int, values: Array) -> Array:

@@ -17,7 +17,7 @@ import numpy as np
 
 from ...ops import Job
 from ...ops.clamping import ACTIVATIONS
-from ...ops.declaration import Inputs
+from ...ops.declaration import SET_BY_PROFILES, Inputs
 from ...ops.reference import products
 from ...ops.reference.terms import Terms
 from ...tensors.dtypes import (
@@ -33,11 +33,12 @@ from ...tensors.dtypes import (
     DType,
 )
 from ...tensors.errors import TensoropError
-from ...tensors.rounding import Rounding, encode, round_to_integer, saturate
+from ...tensors.rounding import Rounding, round_to_integer, saturate
 from ...tensors.tensor import Spec
 from ..compare.precision import narrowings_of
 from ..validate.variants import Setup, Variant, narrowed, with_input
-from .attention_mistakes import of_attention, of_rope_and_gates, wrong_parameters
+from .alterations import on_values, with_operands, with_parameters
+from .attention_mistakes import attention_mistakes
 from .lowbit import low_bit_mistakes
 
 # What it means to get a parameter wrong. Any other with a fixed set of values is `parameter`.
@@ -81,7 +82,7 @@ def other_parameters(job: Job) -> Iterator[Variant]:
         for change in sorted(filter(None, changes), key=len):
             name = " and ".join(f"{key}={value}" for key, value in change.items())
             found = single if len(change) == 1 else several
-            found += _with_parameters(job, kind, f"using {name}", change)
+            found += with_parameters(job, kind, f"using {name}", change)
     yield from (*single, *_other_profiles(job), *several)
 
 
@@ -94,12 +95,12 @@ def _other_profiles(job: Job) -> Iterator[Variant]:
         with suppress(TensoropError):
             sharing.setdefault(_arithmetic_of(job.rebind({"profile": profile})), []).append(profile)
     sharing.pop(_arithmetic_of(job), None)
+    in_the_way = {name: None for name in SET_BY_PROFILES if name in job.options}
     for first, *others in sharing.values():
         if first != "acl" or job.scheme:  # without a profile, that is only a parameter's default
-            name = f"the profile {first}" + (
-                f" (here the same as {', '.join(others)})" if others else ""
-            )
-            yield from _with_parameters(job, "rounding", name, {"profile": first})
+            alike = f" (here the same as {', '.join(others)})" if others else ""
+            name = f"the profile {first}{alike}"
+            yield from with_parameters(job, "rounding", name, {"profile": first, **in_the_way})
 
 
 def _arithmetic_of(job: Job) -> object:
@@ -112,47 +113,15 @@ def activations(job: Job) -> Iterator[Variant]:
     if not job.op.clamps:
         return
     if job.limits:
-        unclamped = {"activation": None, "clamp": None}
-        yield Variant(
-            "activation",
-            "leaving out the activation",
-            setup=lambda job, inputs: (replace(job, params=job.params | unclamped), inputs),
-        )
+        name = "leaving out the activation"
+        yield Variant("activation", name, setup=lambda job, inputs: (job.unclamped(), inputs))
     for name in ACTIVATIONS:
         words = f"a fused {name}"
         if job.limits:
             words += f" in place of {job.params.activation or 'the clamp'}"
         elif name == "relu" and job.op.roles.window and job.op.accuracy.is_exact:
             words = "a maximum that starts at 0, or a fused relu,"
-        yield from _with_parameters(job, "activation", words, {"activation": name})
-
-
-def attention(job: Job) -> Iterator[Variant]:
-    for kind, name, change in wrong_parameters(job):
-        yield from _with_parameters(job, kind, name, change)
-    yield from (*of_attention(job), *of_rope_and_gates(job))
-
-
-def _with_parameters(job: Job, kind: str, name: str, change: dict[str, Any]) -> Iterator[Variant]:
-    try:
-        other = job.rebind(change)
-    except TensoropError:
-        return
-    if other.out == job.out and other.params != job.params:
-        option = " ".join(option_for(*item) for item in change.items())
-        yield Variant(
-            kind,
-            name,
-            option,
-            lambda j, x: (replace(j, params=other.params, scheme=other.scheme), x),
-        )
-
-
-def option_for(name: str, value: Any) -> str:
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return f"--{flag}" if value else f"--no-{flag}"
-    return f"--{flag} " + (",".join(map(str, value)) if isinstance(value, tuple) else str(value))
+        yield from with_parameters(job, "activation", words, {"activation": name})
 
 
 def plain_requantization(job: Job) -> Iterator[Variant]:
@@ -202,20 +171,15 @@ def padding(job: Job) -> Iterator[Variant]:
         before[::-1] + after[::-1]: "exchanging the padding of rows and columns",
     }
     for other, name in sides.items():
-        yield from _with_parameters(job, "padding", name, {window.padding: other})
+        yield from with_parameters(job, "padding", name, {window.padding: other})
 
 
 def bias(job: Job) -> Iterator[Variant]:
-    if (slot := job.slot(job.op.roles.bias)) is None:
-        return
-
-    def scaled(factor: int, job: Job, inputs: Inputs) -> Setup:
-        x = inputs[slot]
-        values = np.asarray(x.values() * float(factor) if factor else np.zeros(x.shape))
-        return with_input(job, inputs, slot, replace(x, data=encode(values, x.dtype)))
-
-    yield Variant("bias", "leaving out the bias", setup=partial(scaled, 0))
-    yield Variant("bias", "adding the bias twice", setup=partial(scaled, 2))
+    if (name := job.op.roles.bias) and name in job.names:
+        yield with_operands(
+            "bias", "leaving out the bias", on_values(lambda x: np.zeros(x.shape)), name
+        )
+        yield with_operands("bias", "adding the bias twice", on_values(lambda x: 2.0 * x), name)
 
 
 def zero_points(job: Job) -> Iterator[Variant]:
@@ -252,13 +216,9 @@ def kernel_flip(job: Job) -> Iterator[Variant]:
         yield Variant("kernel_flip", "exchanging the kernel's rows and columns", terms=exchange)
 
 
-def _has_bias(job: Job) -> bool:
-    return job.slot(job.op.roles.bias) is not None
-
-
 def wraparound(job: Job) -> Iterator[Variant]:
     def widened(job: Job, inputs: Inputs) -> Setup:
-        params = type(job.params)({**job.params, "to": INT64}) if "to" in job.params else job.params
+        params = job.params | {"to": INT64} if "to" in job.params else job.params
         return replace(job, params=params, out=job.out._replace(dtype=INT64)), inputs
 
     def finish(job: Job, sums: Array) -> Array:
@@ -277,7 +237,7 @@ def wraparound(job: Job) -> Iterator[Variant]:
     if _is_8_bit_product(job):
         name = "accumulating in a wrapping int16"
         yield Variant("precision", name, accumulate=partial(accumulate, False))
-        if _has_bias(job):
+        if job.op.roles.bias in job.names:
             name += ", the bias added afterwards,"
             yield Variant("precision", name, accumulate=partial(accumulate, True))
 
@@ -302,12 +262,9 @@ def narrowed_inputs(job: Job) -> Iterator[Variant]:
     if not (factors := job.op.roles.factors):
         return
     for narrowing in narrowings_of(job.inputs[0].dtype):
-        yield Variant(
-            "precision",
-            f"using {' and '.join(factors)} {narrowing}",
-            f"--input-precision {narrowing.precision}",
-            partial(narrowed, narrowing),
-        )
+        name = f"using {' and '.join(factors)} {narrowing}"
+        settings = {"input_precision": narrowing.precision}
+        yield Variant("precision", name, settings, partial(narrowed, narrowing))
 
 
 def narrow_accumulator(job: Job) -> Iterator[Variant]:
@@ -329,7 +286,7 @@ def narrow_accumulator(job: Job) -> Iterator[Variant]:
         return
     out = job.out.dtype
     types = [t for t in (FLOAT16, BFLOAT16) if t is out or out in (FLOAT32, FLOAT64)]
-    orders = (False, True) if _has_bias(job) else (False,)
+    orders = (False, True) if job.op.roles.bias in job.names else (False,)
     ways = {
         "": (1, True),
         ", with products rounded too": (1, False),
@@ -339,7 +296,7 @@ def narrow_accumulator(job: Job) -> Iterator[Variant]:
         details = f"{way}, from the bias on" if bias_first else way
         name = f"accumulating in {dtype}{details}," if details else f"accumulating in {dtype}"
         summed = partial(accumulate, dtype, *ways[way], bias_first)
-        yield Variant("precision", name, f"--accumulator {dtype}", accumulate=summed)
+        yield Variant("precision", name, {"accumulator": dtype.name}, accumulate=summed)
 
 
 def _cut(values: Array, dtype: DType) -> Array:
@@ -388,7 +345,7 @@ def pair_saturation(job: Job) -> Iterator[Variant]:
 CATALOGUE: tuple[Callable[[Job], Iterator[Variant]], ...] = (
     other_parameters,
     activations,
-    attention,
+    attention_mistakes,
     plain_requantization,
     padding,
     bias,

@@ -11,7 +11,7 @@ from ...tensors.tensor import Tensor
 from ..compare.results import Finding
 from ..validate.bounds.bound import operand
 from ..validate.engines import PLAIN
-from .failure import TILES, Failure
+from .failure import TILES, Failure, tile_paddings
 from .runs import Sums, regressed, whole_divisor
 
 VAGUE = "normalizer"  # the kind of a finding that names the sum but not its fault
@@ -135,7 +135,7 @@ def _norm(
         "not subtracting the mean": right + epsilon + np.square(mean),
         "using the first row's": np.full(right.shape, right[0] + epsilon),
     }
-    for more in sorted({-count % tile for tile in (*TILES, 1 << count.bit_length())} - {0}):
+    for more in tile_paddings(count, (*TILES, 1 << count.bit_length())):
         words = f"counting {more:,} lanes of padding, each a 0 less the mean,"
         others[words] = right + epsilon + np.square(mean) * more / count
     for words, other in others.items():

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...tensors.dtypes import Array
-from ...tensors.tensor import Shape, Tensor
+from ...tensors.tensor import Shape, Tensor, dense_strides, index_of
 from ..compare.elements import Pair
 from ..compare.results import Finding
 from ..compare.statistics import BLOCK
 from ..validate.sample import spread
 from ..wording import size
-from .evidence import Evidence, bits, scattered
+from .evidence import Evidence, bits, remembered, scattered
 from .views import View, fitted_views
 
 _CHECKED = 1 << 22  # elements beyond which a rearrangement is checked on a sample
@@ -25,6 +25,7 @@ _SHIFTS = (*range(1, 17), 32, 64, 128)
 _DIAGONAL = (1, -1, 2, -2)
 _SLICES = 48  # whose origins are looked for
 _SHOWN = 10
+LAYOUTS: dict[Shape, str] = {(0, 2, 3, 1): " (NHWC for NCHW)", (0, 3, 1, 2): " (NCHW for NHWC)"}
 
 
 class Move(NamedTuple):
@@ -52,9 +53,13 @@ class Matcher:
     pair: Pair
 
     @cached_property
+    def some_expected(self) -> Array:
+        """The tensors may differ in size, so no more than one element of the other is read."""
+        return self.pair.take(scattered(self.pair.size, 256), np.zeros(1, np.intp)).expected
+
+    @cached_property
     def noise(self) -> float:
-        block = self.pair.take(scattered(self.pair.size, 256), np.zeros(1, np.intp))
-        values = block.expected[np.isfinite(block.expected)].astype(np.float64)
+        values = self.some_expected[np.isfinite(self.some_expected)].astype(np.float64)
         usual = float(np.mean(np.abs(values - np.median(values)))) if values.size else 0.0
         is_whole = self.pair.expected.dtype.is_integer and not self.pair.by_real_value
         return float(usual >= 16) if is_whole else usual / 1024
@@ -139,9 +144,8 @@ def reshaped(pair: Pair) -> list[Finding]:
 def _fitted(matcher: Matcher) -> Iterator[Move]:
     pair = matcher.pair
     sizes = pair.size, pair.actual.data.size
-    probe = pair.take(scattered(pair.size, 256), np.zeros(1, np.intp))
-    if min(sizes) < 12 or np.unique(probe.expected).size < 4:  # which some view fits by chance
-        return
+    if min(sizes) < 12 or np.unique(matcher.some_expected).size < 4:
+        return  # some view would fit by chance
     for view in fitted_views(matcher, *sizes):
         # A mere reordering is told better the other way round.
         has_gaps = not _is_dense(view) or view.offset or sizes[0] != sizes[1]
@@ -193,7 +197,7 @@ def _read(view: View, shape: Shape) -> tuple[str, str]:
     mine, theirs = (np.unravel_index(at, shape) for at in (indices, view.sources(indices)))
     moved = np.flatnonzero(np.not_equal(mine, theirs).any(axis=1)).tolist()
     if len(moved) == 1:
-        axis, step = moved[0], math.prod(shape[moved[0] + 1 :])
+        axis, step = moved[0], dense_strides(shape)[moved[0]]
         taken = _listed(view.sources(np.arange(shape[axis]) * step) // step, shape[axis])
         return "permutation", f"Taking axis {axis} in the order {taken}, as {formula} does,"
     return "permutation", f"Rearranging as {formula}"
@@ -203,6 +207,7 @@ def _listed(indices: Array, total: int) -> str:
     return ", ".join(map(str, indices[:_SHOWN])) + (", ..." if total > _SHOWN else "")
 
 
+@remembered
 def misplaced(evidence: Evidence) -> Finding | None:
     """Mismatches that hold the expected values of another index along one axis."""
     matcher = Matcher(evidence.pair)
@@ -230,7 +235,7 @@ def misplaced(evidence: Evidence) -> Finding | None:
 
 
 def _traced(evidence: Evidence, matcher: Matcher, chosen: Array, axis: int) -> Trace | None:
-    length, step = evidence.pair.shape[axis], math.prod(evidence.pair.shape[axis + 1 :])
+    length, step = evidence.pair.shape[axis], dense_strides(evidence.pair.shape)[axis]
     at, wrong = evidence.coordinates[axis][chosen], evidence.wrong
     indices = np.unique(at)[: _SLICES if 1 < length <= 1 << 14 else 0]
     origins: dict[int, int] = {}
@@ -268,12 +273,10 @@ def traced(evidence: Evidence) -> Finding | None:
         return None
     found = np.flatnonzero(is_single)
     shown = np.unique([*found[:3], found[found.size // 3], found[2 * found.size // 3]])
-
-    def index(flat: int) -> list[int]:
-        return [int(at) for at in np.unravel_index(flat, pair.shape)]
-
-    places = zip(evidence.positions[shown], order[first[shown]], strict=True)
-    examples = ", ".join(f"{index(here)} holds that of {index(there)}" for here, there in places)
+    examples = ", ".join(
+        f"{list(index_of(here, pair.shape))} holds that of {list(index_of(there, pair.shape))}"
+        for here, there in zip(evidence.positions[shown], order[first[shown]], strict=True)
+    )
     return Finding("copy", f"Most mismatches hold the value expected elsewhere: {examples}.")
 
 
@@ -289,7 +292,7 @@ def carried(evidence: Evidence) -> Finding | None:
     if pair.by_real_value or chosen.size < 12 or bits(errors, errors, slack) < 2 * chosen.size:
         return None
     zero = pair.expected.quant.zero_point[0] if pair.expected.quant else 0
-    steps = [math.prod(pair.shape[axis + 1 :]) for axis in range(len(pair.shape))]
+    steps = dense_strides(pair.shape)
     along = [np.arange(1, min(n, 1025)) * step for n, step in zip(pair.shape, steps, strict=True)]
     distances = np.unique(np.concatenate([np.arange(1, min(pair.size, 1 << 15)), *along]))
 
@@ -356,9 +359,6 @@ def _permutations(shape: Shape, actual_shape: Shape | None = None) -> Iterator[M
         yield Move("permutation", text, partial(transposed, order))
 
 
-LAYOUTS: dict[Shape, str] = {(0, 2, 3, 1): " (NHWC for NCHW)", (0, 3, 1, 2): " (NCHW for NHWC)"}
-
-
 def _lanes(size: int) -> Iterator[Move]:
     """Words or vectors that were packed from the wrong end."""
     for lanes in (2, 4, 8, 16, 32, 64):
@@ -371,7 +371,7 @@ def _shifts(shape: Shape) -> Iterator[Move]:
     def shifted(shape: Shape, distances: dict[int, int], indices: Array) -> Array:
         sources, inside = indices, np.ones(indices.shape, bool)
         for axis, distance in distances.items():
-            stride = math.prod(shape[axis + 1 :])
+            stride = dense_strides(shape)[axis]
             moved = indices // stride % shape[axis] + distance
             sources = sources + distance * stride
             inside &= (moved >= 0) & (moved < shape[axis])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...ops.kernel.views import dense_strides
 from ...ops.pieces import alignment_of, image_axes
 from ...tensors.dtypes import Array
-from .failure import COPIED, TILES, Failure
+from ...tensors.tensor import dense_strides
+from .failure import COPIED, Failure, tile_paddings
 from .reruns import Hypothesis
 from .substitutes import other_job
 
@@ -63,7 +63,7 @@ def _longer_rows(failure: Failure, reduced: int) -> Iterator[Hypothesis]:
     aligned, length = alignment_of(failure.job).axes, failure.inputs[0].shape[reduced]
     along = aligned[0][reduced]
     axes = [reduced, *(list(own).index(along) if along in own else None for own in aligned[1:])]
-    for more in sorted({1, *(-length % tile for tile in TILES)} - {0}):
+    for more in sorted({1, *tile_paddings(length)}):
         for is_zero, extra in ((True, "the extra ones 0"), (False, "running on in memory")):
             operands = failure.operands
             for (name, x), axis in zip(failure.operands.items(), axes, strict=True):

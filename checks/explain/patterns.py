@@ -8,10 +8,10 @@ from ...tensors.dtypes import BOOL, Array
 from ..compare.precision import narrowings_of
 from ..compare.results import Finding, TensorReport, element_text
 from ..wording import amount, count
-from . import regions
 from .evidence import Evidence
 from .lines import FEWEST, linear
 from .origins import carried, misplaced
+from .regions import places, unwritten
 
 _TINY = 32  # elements
 
@@ -21,7 +21,7 @@ def patterns(evidence: Evidence, trigger: Finding | None = None) -> list[Finding
     located, nonfinite = places(evidence), _nonfinite(evidence)
     cause = (
         _clamp(evidence)
-        or regions.unwritten(evidence)
+        or unwritten(evidence)
         or _wraparound(evidence)
         or _precision(evidence)
         or misplaced(evidence)
@@ -35,10 +35,6 @@ def patterns(evidence: Evidence, trigger: Finding | None = None) -> list[Finding
     return [finding for finding in findings if finding] or _few(evidence)
 
 
-def places(evidence: Evidence) -> list[Finding]:
-    return [regions.located(evidence, place) for place in regions.regions(evidence)[:2]]
-
-
 def _few(evidence: Evidence) -> list[Finding]:
     """A few mismatches form no pattern, but may be zeros, or gross errors in a tiny tensor."""
     pair, wrong = evidence.pair, evidence.wrong
@@ -46,12 +42,11 @@ def _few(evidence: Evidence) -> list[Finding]:
         return []
     where = " and ".join(str(list(map(int, at))) for at in zip(*evidence.coordinates, strict=True))
     if pair.size > _TINY:
-        is_blank = not wrong.actual.any() and evidence.probe.actual.size > 64 * np.sum(
-            evidence.probe.expected == 0
-        )
+        probe = evidence.probe.expected
+        is_zero_rare = pair.expected.dtype.is_float and probe.size > 64 * np.sum(probe == 0)
         flat = ", ".join(f"{at:,}" for at in evidence.positions)
         text = f"Only {where} (flat {flat} of {pair.size:,}) is wrong, and holds 0."
-        return [Finding("unwritten", text)] if is_blank and pair.expected.dtype.is_float else []
+        return [Finding("unwritten", text)] if is_zero_rare and not wrong.actual.any() else []
     is_whole = not (pair.expected.dtype.is_float or pair.by_real_value)
     if (wrong.error <= np.maximum(wrong.magnitude / 8, is_whole)).any() or evidence.is_gross:
         return []
@@ -65,32 +60,27 @@ def _clamp(evidence: Evidence) -> Finding | None:
     pair, wrong, probe = evidence.pair, evidence.wrong, evidence.probe
     if wrong.nonfinite.size or pair.by_real_value or pair.actual.dtype is BOOL:
         return None
-    for side, other, verb in (
-        ("actual", "expected", "Clamping"),
-        ("expected", "actual", "Not clamping"),
+    for verb, held, free, all_held, all_free in (
+        ("Clamping", wrong.actual, wrong.expected, probe.actual, probe.expected),
+        ("Not clamping", wrong.expected, wrong.actual, probe.expected, probe.actual),
     ):
-        held, free = getattr(wrong, side), getattr(wrong, other)
         lows, highs = np.unique(held[held > free]), np.unique(held[held < free])
         if lows.size > 1 or highs.size > 1:
             continue
         low, high = (ends[0] if ends.size else None for ends in (lows, highs))
         if low is not None and high is not None and low >= high:
             continue
-        values = getattr(probe, side)
-        inside = values.clip(low, high)
-        beyond = np.mean(getattr(probe, other).clip(low, high) != getattr(probe, other))
-        if (inside != values)[~np.isnan(values)].any() or np.unique(values).size < 3:
+        is_beyond = (np.clip(all_held, low, high) != all_held) & ~np.isnan(all_held)
+        if is_beyond.any() or np.unique(all_held).size < 3:
             continue
-        if (
-            evidence.is_unlikely(max(beyond, 1 / values.size) * pair.size)
-            or np.unique(free).size >= 16
-        ):
+        clamped = int(np.sum(np.clip(all_free, low, high) != all_free)) or 1
+        if evidence.is_unlikely(clamped / all_free.size * pair.size) or np.unique(free).size >= 16:
             limits = [
                 f"{name} {element_text(end.item(), pair.actual.dtype)}"
                 for name, end in (("from below at", low), ("from above at", high))
                 if end is not None
             ]
-            subject = evidence.all_mismatches[0].lower() + evidence.all_mismatches[1:]
+            subject = evidence.all_mismatches.lower()
             return Finding("clamp", f"{verb} the result {' and '.join(limits)} gives {subject}.")
     return None
 
@@ -203,7 +193,7 @@ def noise_remarks(report: TensorReport) -> list[str]:
     """Hints for small float errors. Their size alone proves no cause, so they are no findings."""
     if not (report.actual and report.tally and report.statistics):
         return []
-    if any(finding.kind == "digits" for finding in report.findings):
+    if "digits" in report.kinds:
         return []
     error = report.relative_l2 or 0
     if not (report.actual.dtype.is_float and 0 < error < 0.02) or report.tally.misplaced:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...tensors.dtypes import Array
-from ...tensors.tensor import Shape
+from ...tensors.tensor import Shape, dense_strides
 from ..compare.results import Finding, element_text
 from ..wording import amount
-from .evidence import Evidence, scattered
+from .evidence import Evidence, distinct, remembered, scattered
 
 _LONGEST_TAIL = 4096
 _WIDEST_BORDER = 8
@@ -28,7 +28,8 @@ class Region(NamedTuple):
     members: Callable[[], Array]
 
 
-def regions(evidence: Evidence) -> list[Region]:
+@remembered
+def _regions(evidence: Evidence) -> list[Region]:
     """The smallest telling region of each kind, the smallest first."""
     found = [*_borders(evidence), *_tails(evidence), *_slices(evidence), *_periods(evidence)]
     smallest: dict[str, Region] = {}
@@ -39,22 +40,25 @@ def regions(evidence: Evidence) -> list[Region]:
     return list(smallest.values())
 
 
-def located(evidence: Evidence, region: Region) -> Finding:
+def places(evidence: Evidence) -> list[Finding]:
+    """The two smallest regions."""
     actual, holds = evidence.wrong.actual, ""
     if actual.size > 2 and _all_equal(actual, actual[0]) and evidence.is_varied:
         holds = f"hold {element_text(actual[0].item(), evidence.pair.actual.dtype)} and "
-    return Finding(region.kind, f"{evidence.all_mismatches} {holds}lie {region.where}.")
+    subject = f"{evidence.all_mismatches} {holds}"
+    return [Finding(place.kind, f"{subject}lie {place.where}.") for place in _regions(evidence)[:2]]
 
 
+@remembered
 def unwritten(evidence: Evidence) -> Finding | None:
     """A region that holds one value throughout, whether or not that happens to be right."""
     actual, pair = evidence.wrong.actual, evidence.pair
     is_fill = actual.size > 1 and not np.isinf(actual[0]) and _all_equal(actual, actual[0])
     if not (is_fill and evidence.is_varied):
         return None
-    found, (first, last) = regions(evidence), evidence.positions[[0, -1]].tolist()
+    found, (first, last) = _regions(evidence), evidence.positions[[0, -1]].tolist()
     ranges = [_progression(coordinate) for coordinate in evidence.coordinates]
-    everything = Region("", "", pair.size, lambda: scattered(pair.size))
+    everything = _run("", "", range(pair.size))
     run = _run("", f"from flat index {first:,} to {last:,}", range(first, last + 1))
     box = _box("", f"in {_subscript(ranges, pair.shape)}", ranges, pair.shape)
     for region in (everything, *found, box, run, *_leftovers(evidence)):
@@ -106,7 +110,7 @@ def _borders(evidence: Evidence) -> Iterator[Region]:
         on_one_side = (depths < width).all(axis=1).any()
         # A few inner slices lie within some wide frame too, but leave depths of their axis clean.
         along_axes = np.minimum(depths[::2], depths[1::2])
-        is_filled = all(np.unique(d[d < width]).size == width for d in along_axes)
+        is_filled = all(np.count_nonzero(np.bincount(d[d < width])) == width for d in along_axes)
         if is_filled and not on_one_side:
             frame = _frame(plane, width, shape)
             if evidence.is_unlikely(frame.size, 2 * len(axes)):
@@ -180,11 +184,11 @@ def _periods(evidence: Evidence) -> Iterator[Region]:
         indices = scattered(size)
         return indices[np.isin(indices // step % length % tile, taken)]
 
-    ways = [(f"along axis {a}", math.prod(shape[a + 1 :]), n) for a, n in enumerate(shape)]
+    ways = [(f"along axis {a}", step, shape[a]) for a, step in enumerate(dense_strides(shape))]
     for along, step, length in (*ways, ("in memory", 1, size)):
-        at = np.unique(evidence.positions // step % length)
+        at = distinct(evidence.positions // step % length)
         for tile in (2**power for power in range(2, min(length.bit_length(), 11))):
-            taken = np.unique(at % tile)
+            taken = np.flatnonzero(np.bincount(at % tile))
             used = _progression(taken)
             # They may lie on both sides of the tiles' edge.
             width = min(len(used), len(_progression((taken + tile // 2) % tile)))

@@ -13,9 +13,10 @@ from ...ops.pieces import Piece, piece_around, pieces
 from ...tensors.dtypes import Array
 from ...tensors.errors import TensoropError
 from ...tensors.tensor import Tensor
-from ..compare.results import Finding
+from ..compare.results import Finding, Settings
 from ..validate.engines import PLAIN
 from ..validate.sample import spread
+from ..validate.variants import Variant
 from ..wording import sentence
 from .evidence import bits
 from .failure import Failure, Part
@@ -35,14 +36,14 @@ class Hypothesis(NamedTuple):
     """What the kernel may have done. `compute` gives that result for a piece of `job`, whose
     output begins with the user's and may go on beyond it.
 
-    `name` can begin a sentence. `option` would make validation accept the result.
+    `name` can begin a sentence. `settings` would make validation accept the result.
     """
 
     kind: str
     name: str
     job: Job
     compute: Callable[[Piece], Tensor]
-    option: str | None = None
+    settings: Settings | None = None
     is_known: bool = False  # a common mistake, for which a few elements are evidence enough
     is_fitted: bool = False  # to the output, so that it must give all of it
     is_stepwise: bool = False  # summed tap by tap, which is slow and magnifies any other rounding
@@ -62,6 +63,16 @@ class Hypothesis(NamedTuple):
 def running(kind: str, name: str, job: Job, inputs: Inputs) -> Hypothesis:
     """That the kernel did this other job."""
     return Hypothesis(kind, name, job, lambda piece: PLAIN.output(piece.job, piece.inputs(inputs)))
+
+
+def varying(failure: Failure, variant: Variant) -> Hypothesis:
+    """That it did this variant of the job. The variant is set up for each piece, so that no large
+    operand is copied."""
+
+    def compute(piece: Piece) -> Tensor:
+        return variant.output(piece.job, piece.inputs(failure.inputs))
+
+    return Hypothesis(variant.kind, variant.name, failure.job, compute)
 
 
 class Claim(NamedTuple):
@@ -162,14 +173,16 @@ class Fit:
         return not self.unequal or (self.strays <= may_stray and is_closer)
 
     def claim(self) -> Claim | None:
-        kind, name, _, _, option, is_known, is_fitted, _ = self.hypothesis
+        hypothesis = self.hypothesis
+        kind, name, is_fitted = hypothesis.kind, hypothesis.name, hypothesis.is_fitted
         if is_fitted and self.wrong < _FITTED:
             return None
         tried = " tried" if self.elements < self.failure.job.out.size else ""
         places = min(self.wrong, self.elements - self.wrong)  # which are evidence too
-        if self.is_whole and (is_known or self.bits + places >= _BITS):
+        if self.is_whole and (hypothesis.is_known or self.bits + places >= _BITS):
             text = sentence(f"{name} {self._whole_words(tried)}")
-            return Claim(Finding(kind, text, option), is_whole=True, is_exact=not self.unequal)
+            finding = Finding(kind, text, hypothesis.settings)
+            return Claim(finding, is_whole=True, is_exact=not self.unequal)
         if self.share < _MOST or self.bits < PARTIAL_BITS or is_fitted:
             return None
         where = f"all {self.wrong:,} mismatches{tried}"

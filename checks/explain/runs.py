@@ -43,28 +43,35 @@ class Sums(NamedTuple):
 
 
 class Grouping(NamedTuple):
-    """Terms added up by group [sums, groups], with what a group is called."""
+    """Terms added up by group [sums, groups], with what a group is called.
+
+    If they are `lanes`, a group has the terms at one place in each vector.
+    """
 
     terms: Array
     noun: str
     remark: str = ""
+    lanes: bool = False
 
     def words(self, start: int, stop: int) -> str:
         length = self.terms.shape[1]
-        which = f"{start:,}" if stop - start == 1 else f"{start:,} to {stop - 1:,}"
-        text = f"{self.noun}{'s' * (stop - start > 1)} {which} of {length:,}"
-        if self.remark.startswith(" in each"):
-            text = text.rpartition(" of ")[0]
-        elif stop == length or not start:
-            side = "last" if start else "first"
-            text = f"the {side} {stop - start:,} of the {length:,} {self.noun}s ({which})"
-        return text + self.remark
+        noun, which = self.noun, f"{start:,}"
+        if stop - start > 1:
+            noun, which = f"{noun}s", f"{which} to {stop - 1:,}"
+        if self.lanes:
+            return f"{noun} {which} in each {length}"
+        if start and stop < length:
+            return f"{noun} {which} of {length:,}{self.remark}"
+        side = "last" if start else "first"
+        return f"the {side} {stop - start:,} of the {length:,} {self.noun}s ({which}){self.remark}"
 
 
 def groupings(terms: Array, axes: tuple[str, ...]) -> Iterator[Grouping]:
     count, *taps = terms.shape
-    for axis, name in enumerate(axes) if len(taps) == len(axes) > 1 else ():
-        yield Grouping(np.moveaxis(terms, axis + 1, 1).reshape(count, taps[axis], -1).sum(2), name)
+    if len(taps) == len(axes) > 1:
+        for axis, name in enumerate(axes):
+            along = np.moveaxis(terms, axis + 1, 1).reshape(count, taps[axis], -1)
+            yield Grouping(along.sum(axis=2), name)
     if axes[0] == "input channel":
         if len(taps) > 2:
             yield Grouping(terms.sum(axis=1).reshape(count, -1), "kernel tap")
@@ -75,7 +82,7 @@ def groupings(terms: Array, axes: tuple[str, ...]) -> Iterator[Grouping]:
     for lanes in _LANES:
         if lanes < flat.shape[1]:
             padded = np.pad(flat, ((0, 0), (0, -flat.shape[1] % lanes)))
-            yield Grouping(padded.reshape(count, -1, lanes).sum(axis=1), noun, f" in each {lanes}")
+            yield Grouping(padded.reshape(count, -1, lanes).sum(axis=1), noun, lanes=True)
 
 
 class Run(NamedTuple):
@@ -114,12 +121,12 @@ def regressed(sums: Sums) -> Finding | None:
     alone = best(sums.errors + whole, {1: "keeping only {}", -1: "keeping only {}, negated,"})
     if sums.is_explained(alone.effect - whole):
         return sums.finding("terms", alone.words)
-    # Each run's ends are found better once the other's effect is gone.
-    for _ in range(2 if misfit(sums.errors - first.effect) < 0.85 * misfit(sums.errors) else 0):
-        second = best(sums.errors - first.effect, verbs)
-        first = best(sums.errors - second.effect, verbs)
-        if sums.is_explained(first.effect + second.effect, 2):
-            return sums.finding("terms", f"{first.words} and {second.words}")
+    if misfit(sums.errors - first.effect) < 0.85 * misfit(sums.errors):
+        for _ in range(2):  # each run's ends are found better once the other's effect is gone
+            second = best(sums.errors - first.effect, verbs)
+            first = best(sums.errors - second.effect, verbs)
+            if sums.is_explained(first.effect + second.effect, 2):
+                return sums.finding("terms", f"{first.words} and {second.words}")
     each = (_each_by_itself(sums, way, running) for way, running in zip(ways, totals, strict=True))
     return _by_tile(sums) or next(filter(None, each), None)
 
@@ -143,7 +150,7 @@ def _best_run(totals: Array, errors: Array) -> tuple[int, int, int]:
 def _each_by_itself(sums: Sums, way: Grouping, totals: Array) -> Finding | None:
     """Sums that each keep one run of their terms, but not all the same one."""
     length = way.terms.shape[1]
-    if way.remark.startswith(" in each") or sums.errors.size < 16:
+    if way.lanes or sums.errors.size < 16:
         return None
     ends = [n for n in range(1, length) if length <= _FEW_GROUPS or n % 8 == 0 or n > length - 8]
     runs = [(0, end) for end in ends] + [(end, length) for end in ends]

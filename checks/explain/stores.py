@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -58,8 +59,7 @@ def _codes(failure: Failure, quant: Quant, is_conversion: bool) -> Iterator[Hypo
                 real = inputs[0].real_values()
             else:
                 real = PLAIN.values(piece.job.unclamped(), inputs)
-            index = np.ix_(*(np.arange(cut.start, cut.stop) for cut in piece.box))
-            at = channel(index) % scales.size if scales.size > 1 else 0
+            at = channel(piece.indices) % scales.size if scales.size > 1 else 0
             # To six places, so that an exact tie stays one.
             steps = rounding(np.nan_to_num(real / scales[at]).clip(-(2**31), 2**31).round(6))
             return Tensor(piece.job.clamped(np.asarray(stored(steps, zeros[at]))), dtype)
@@ -78,11 +78,7 @@ def _codes(failure: Failure, quant: Quant, is_conversion: bool) -> Iterator[Hypo
             "channel 0": lambda index: 0 * index[0],
             "the flat index": lambda index: np.asarray(np.ravel_multi_index(index, shape)),
         }
-        channels |= {f"axis {axis}": partial(_along, axis) for axis in range(len(shape))}
+        channels |= {f"axis {axis}": itemgetter(axis) for axis in range(len(shape))}
         for words, channel in channels.items():
             name = f"taking the scale and zero point of out by {words}, not by axis {quant.axis},"
             yield hypothesis("scale", name, channel=channel)
-
-
-def _along(axis: int, index: tuple[Array, ...]) -> Array:
-    return index[axis]

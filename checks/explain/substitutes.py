@@ -13,8 +13,9 @@ from ...ops.parameters import REQUIRED
 from ...ops.pieces import Piece, image_axes
 from ...tensors.errors import TensoropError
 from ...tensors.tensor import Tensor
+from ..compare.results import Settings
+from ..wording import value_text
 from .failure import COPIED, Failure
-from .mistakes import option_for
 from .reruns import Hypothesis, running
 
 
@@ -27,7 +28,7 @@ def other_job(
     failure: Failure,
     kind: str,
     name: str,
-    params: Mapping[str, Any] | None = None,
+    params: Settings | None = None,
     operands: Mapping[str, Tensor] | None = None,
     op: Operator | None = None,
     may_grow: bool = False,
@@ -43,9 +44,9 @@ def other_job(
         mine, theirs = job.out.shape, other.out.shape
         covers = may_grow and len(mine) == len(theirs) and np.less_equal(mine, theirs).all()
         if other.out.dtype is job.out.dtype and (mine == theirs or covers):
-            option = " ".join(option_for(*item) for item in params.items())
             hypothesis = running(kind, name, other, [tensors[n] for n in other.names])
-            yield hypothesis if operands or mine != theirs else hypothesis._replace(option=option)
+            is_same_job = not operands and mine == theirs  # but for the parameters
+            yield hypothesis._replace(settings=params) if is_same_job else hypothesis
 
 
 def _in_place(failure: Failure) -> Iterator[Hypothesis]:
@@ -89,13 +90,14 @@ def _parameters(failure: Failure) -> Iterator[Hypothesis]:
     """Whole numbers. A kernel with a wrong one still fills the right shape, so the job may grow."""
     job, window = failure.job, failure.job.op.roles.window
     for name, parameter in job.op.own_parameters.items():
-        value, kind = job.params[name], "padding" if window and name == window.padding else ""
+        value = job.params[name]
+        kind = "padding" if window and name == window.padding else "parameter"
         for other in dict.fromkeys(_other_numbers(job, name, parameter.default)):
-            words = f"using {name}={_text(other)} in place of {_text(value)}"
+            words = f"using {name}={value_text(other)} in place of {value_text(value)}"
             for more, params in enumerate(_with_more_padding(job, {name: other})):
-                jobs = other_job(failure, kind or "parameter", words, params, may_grow=True)
+                jobs = other_job(failure, kind, words, params, may_grow=True)
                 if found := next(jobs, None):
-                    yield found._replace(option=None) if more else found
+                    yield found._replace(settings=None) if more else found
                     break
 
 
@@ -126,10 +128,6 @@ def _other_numbers(job: Job, name: str, default: Any) -> list[Any]:
     else:
         return []
     return [other for other in others if other != value]
-
-
-def _text(value: Any) -> str:
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _siblings(failure: Failure) -> Iterator[Hypothesis]:

@@ -10,6 +10,7 @@ from ...ops.reference.products import multipliers_of
 from ...tensors.dtypes import Array
 from ..compare.results import Finding
 from ..validate.sample import spread
+from .evidence import unclamped
 from .failure import Failure
 from .normalizers import rows_of
 from .runs import Sums, groupings, regressed, whole_divisor
@@ -33,11 +34,11 @@ def _chosen(failure: Failure, piece: Piece, taps: int) -> tuple[Array, Array, Ar
     """Flat indices of mismatches that no clamp has touched, with their errors and slack."""
     part, job = failure.part(piece.box), failure.job
     usable = part.wrong & np.isfinite(part.errors) & (np.abs(part.errors) > 2 * part.slack)
-    for side in (part.actual, part.actual - part.errors) if job.out.quant or job.limits else ():
-        usable &= (side > side.min()) & (side < side.max())
+    if job.out.quant or job.limits:
+        usable &= unclamped(part.actual) & unclamped(part.expected)
     at = np.flatnonzero(usable)
     at = at[spread(at.size, min(_ELEMENTS, max(8, _TERMS // max(taps, 1))))]
-    slack = np.maximum(part.slack[at], failure.evidence.slack(part.actual[at] - part.errors[at]))
+    slack = np.maximum(part.slack[at], failure.evidence.slack(part.expected[at]))
     return at, part.errors[at], slack + 0.5 * bool(job.out.quant)
 
 
@@ -92,7 +93,7 @@ def _passed_over(failure: Failure, piece: Piece) -> Finding | None:
     rows = rows_of(piece, piece.inputs(failure.inputs)[0].values().astype(np.float64))
     if len(rows) != job.out.size or not rows.size or part.wrong.sum() < 4:
         return None
-    actual, expected = part.actual, part.actual - part.errors
+    actual, expected = part.actual, part.expected
     if job.op.roles.indices:
         places = (side.astype(np.intp).clip(0, rows.shape[1] - 1) for side in (actual, expected))
         actual, expected = (rows[np.arange(len(rows)), at] for at in places)
@@ -108,10 +109,8 @@ def _passed_over(failure: Failure, piece: Piece) -> Finding | None:
             # The chance that those seen would all lie outside the run, and those missed inside.
             share = (stop - start) / length
             chance = (1 - share) ** seen.sum() * share ** missed.sum() * length**2
-            found += [] if way.terms[1, start:stop].any() else [(chance, way.words(start, stop))]
-    if not found or min(found)[0] > 1e-6:
-        return None
-    text = (
-        f"Every element that was passed over, and none that was chosen, is among {min(found)[1]}."
-    )
-    return Finding("terms", text)
+            if not way.terms[1, start:stop].any():
+                found.append((chance, way.words(start, stop)))
+    chance, run = min(found, default=(1, ""))
+    text = f"Every element that was passed over, and none that was chosen, is among {run}."
+    return None if chance > 1e-6 else Finding("terms", text)

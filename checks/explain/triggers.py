@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...ops.accuracy import Attended, Normalized, Pointwise, Scattered, Softmax, Summed
-from ...ops.pieces import Piece, aligned
+from ...ops.pieces import aligned
 from ...ops.reference import attention
 from ...tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, Array, DType
 from ...tensors.tensor import Tensor
@@ -26,7 +26,7 @@ class Traits:
 
     def __init__(self, failure: Failure) -> None:
         self.failure, job = failure, failure.job
-        self.piece: Piece = failure.piece(1 << 16, 1 << 18)
+        self.piece = failure.piece(1 << 16, 1 << 18)
         self.inputs = self.piece.inputs(failure.inputs)
         self.shape = self.piece.job.out.shape
         self.wrong: Any = failure.evidence.counted(failure.evidence.pair[self.piece.box].block())

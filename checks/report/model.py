@@ -38,12 +38,13 @@ class NodeReport:
     rerun: str | None = None
 
     @property
+    def kinds(self) -> list[str]:
+        return [] if self.tensor is None else self.tensor.kinds
+
+    @property
     def remark(self) -> str:
-        kinds = (
-            [finding.kind for finding in self.tensor.findings] if self.tensor is not None else []
-        )
         span = f"ends a span of {len(self.span):,}" if len(self.span) > 1 else ""
-        words = (self.reason or ", ".join(kinds), span, "measured" if self.is_measured else "")
+        words = (self.reason or ", ".join(self.kinds), span, "measured" if self.is_measured else "")
         return safe("; ".join(filter(None, words)))
 
     @property
@@ -146,12 +147,7 @@ class ModelReport:
         wrong = [n for n in wrong if self.nodes[n].tensor is not None]
         groups = defaultdict(list)  # of nodes of one type and one cause
         for node in (self.nodes[index] for index in wrong):
-            kinds = (
-                [finding.kind for finding in node.tensor.findings]
-                if node.tensor is not None
-                else []
-            )
-            groups[node.name if everything else (node.op, *kinds[:1])].append(node)
+            groups[node.name if everything else (node.op, *node.kinds[:1])].append(node)
         for first, *others in list(groups.values())[: None if everything else _DETAILED]:
             lines += ["", *_cause(first, colour, everything)]
             if others:

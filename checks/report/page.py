@@ -16,7 +16,7 @@ from ..compare.results import HeatMap, Results, TensorReport
 from ..wording import percent, safe, size
 from .chart import chart
 from .model import ModelReport
-from .text import VERDICTS, error_rows, facts, headline, remarks, summary
+from .text import VERDICTS, error_rows, facts, headline, remarks, summary, type_of
 
 _TENSOR_HEADINGS = "#,result,tensor,type,mismatches,share,max error,rel. L2,remarks"
 _NODE_HEADINGS = "#,result,node,operator,own error,accumulated,remarks"
@@ -35,15 +35,15 @@ def page(report: Results, title: str) -> str:
     )
     rows = []
     for n, (tensor, remark) in enumerate(zip(tensors, remarks(tensors), strict=True)):
-        spec, share = tensor.expected or tensor.actual, tensor.mismatches / max(tensor.elements, 1)
         figures = [
             _figure(tensor.mismatches, "{:,}".format),
-            _figure(share, percent),
+            _figure(tensor.mismatches / max(tensor.elements, 1), percent),
             _figure(tensor.tally.max_abs_error if tensor.tally else None),
             _figure(tensor.relative_l2),
         ]
-        kind = str(spec._replace(quant=None)) if spec else ""
-        rows.append(_row(n, tensor.status, tensor.name, kind, figures, remark, n in shown))
+        rows.append(
+            _row(n, tensor.status, tensor.name, type_of(tensor), figures, remark, n in shown)
+        )
     series = {"median row": [t.row_error for t in tensors]}
     if any(tensor.baseline_error is not None for tensor in tensors):
         series["baseline"] = [t.baseline_error for t in tensors]
@@ -54,22 +54,20 @@ def page(report: Results, title: str) -> str:
 
 def model_page(report: ModelReport, title: str) -> str:
     nodes, rows = report.nodes, []
-    sections: list[str] = []
+    sections: dict[int, str] = {}
     for n, node in enumerate(nodes):
-        has_section = (
-            node.tensor is not None and not node.tensor.passed and len(sections) < _SECTIONS
-        )
-        if has_section and node.tensor is not None:
-            sections.append(_section(n, f"{node.name} ({node.op})", node.tensor, node.facts))
+        if node.tensor is not None and not node.tensor.passed and len(sections) < _SECTIONS:
+            sections[n] = _section(n, f"{node.name} ({node.op})", node.tensor, node.facts)
         figures = [_figure(node.own_error), _figure(node.accumulated_error)]
-        rows.append(_row(n, node.status, node.name, node.op, figures, node.remark, has_section))
+        rows.append(_row(n, node.status, node.name, node.op, figures, node.remark, n in sections))
     series = {
         "accumulated error": [node.accumulated_error for node in nodes],
         "own error": [node.own_error for node in nodes],
     }
     guilty = [n for n, node in enumerate(nodes) if node.status == "failed"][:_SECTIONS]
     overview = chart([node.name for node in nodes], series, guilty) + _entries(report.facts())
-    return _page(title, report.status, report.summary(), overview, _NODE_HEADINGS, rows, sections)
+    words = report.summary()
+    return _page(title, report.status, words, overview, _NODE_HEADINGS, rows, sections.values())
 
 
 def error_page(message: str) -> str:
@@ -83,7 +81,7 @@ def _page(
     overview: str = "",
     headings: str = "",
     rows: Sequence[str] = (),
-    sections: Sequence[str] = (),
+    sections: Iterable[str] = (),
 ) -> str:
     """One section shows at a time: the one that a link led to, or else the first."""
     return Template(Path(__file__).with_suffix(".html").read_text("utf-8")).substitute(

@@ -75,9 +75,8 @@ def _compared(report: Results) -> str:
             return f"{text}; no names match: use --rename, or pick one tensor as FILE:NAME"
         if jumps := [tensor.name for tensor in tensors if tensor.jump]:
             text += f"; the error jumps at {listed(jumps, _DETAILED)}"
-        if not report.is_ordered and any(
-            t.statistics and not is_parameter(t.name) for t in tensors
-        ):
+        has_computed = any(t.statistics and not is_parameter(t.name) for t in tensors)
+        if has_computed and not report.is_ordered:
             text += "; their order is unknown, so only numbered layers can show a jump (--order)"
         return text
     worst = max(tensor.tally.max_abs_error for tensor in tensors if tensor.tally)
@@ -203,19 +202,18 @@ def remarks(tensors: list[TensorReport]) -> Iterator[str]:
     """For each tensor of a dump, the few words that say most about it."""
     jumped = False
     for tensor in tensors:
-        kinds = [finding.kind for finding in tensor.findings]
-        words = [safe(tensor.problem or ", ".join(kinds))]
+        words = [safe(tensor.problem or ", ".join(tensor.kinds))]
+        may_inherit = {*tensor.kinds} <= _INHERITABLE and not is_parameter(tensor.name)
         if tensor.jump:
             words.insert(0, "<- the error jumps here")
-        elif (
-            jumped
-            and tensor.statistics
-            and {*kinds} <= _INHERITABLE
-            and not is_parameter(tensor.name)
-        ):
+        elif jumped and tensor.statistics and may_inherit:
             words.insert(0, "probably inherited")
         jumped |= tensor.jump
         yield "; ".join(filter(None, words))
+
+
+def type_of(tensor: TensorReport) -> str:
+    return str(tensor.spec._replace(quant=None)) if tensor.spec else ""
 
 
 def _overview(tensors: list[TensorReport], colour: bool, shown: Sequence[int] = ()) -> str:
@@ -223,16 +221,14 @@ def _overview(tensors: list[TensorReport], colour: bool, shown: Sequence[int] = 
     remarked = list(zip(tensors, remarks(tensors), strict=True))
     remarked = [remarked[n] for n in shown] or remarked
     for tensor, remark in remarked:
-        spec, tally = tensor.expected or tensor.actual, tensor.tally
         figures = ["", "", "", ""]
-        if tally:
+        if tally := tensor.tally:
             share = f" ({percent(tally.mismatches / tensor.elements)})" if tally.mismatches else ""
             relative = size(tensor.relative_l2 or 0)
             figures = [f"{tally.mismatches:,}{share}", size(tally.max_abs_error), relative]
             trusted = "" if tensor.baseline_error is None else f" ({size(tensor.baseline_error)})"
             figures.append(size(tensor.row_error or 0) + trusted)
-        kind = str(spec._replace(quant=None)) if spec else ""
-        rows.append([VERDICTS[tensor.status], safe(tensor.name), kind, *figures, remark])
+        rows.append([VERDICTS[tensor.status], safe(tensor.name), type_of(tensor), *figures, remark])
     header, *lines = table(rows).split("\n")
     painted = (
         verdict(tensor.status, colour) + line.removeprefix(VERDICTS[tensor.status])
@@ -242,11 +238,9 @@ def _overview(tensors: list[TensorReport], colour: bool, shown: Sequence[int] = 
 
 
 def labelled(label: str, text: str, style: str | None = None, wrap: bool = True) -> list[str]:
-    lines = (
-        text.split("\n")
-        if "\n" in text or not wrap
-        else textwrap.wrap(text, _WIDTH - _LABEL - 2, break_on_hyphens=False)
-    )
+    lines = text.split("\n")
+    if wrap and len(lines) == 1:
+        lines = textwrap.wrap(text, _WIDTH - _LABEL - 2, break_on_hyphens=False)
     labels = [_painted(label.ljust(_LABEL), style), *[" " * _LABEL] * len(lines)]
     return [f"  {label}{line}" for label, line in zip(labels, lines, strict=False)]
 

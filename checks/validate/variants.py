@@ -11,6 +11,7 @@ from ...ops.reference.terms import Terms
 from ...tensors.dtypes import Array
 from ...tensors.tensor import Spec, Tensor
 from ..compare.precision import Narrowing
+from ..compare.results import Settings
 
 Setup = tuple[Job, Inputs]
 
@@ -19,12 +20,12 @@ Setup = tuple[Job, Inputs]
 class Variant:
     """It alters the job, its inputs or its `Terms`, or replaces `accumulate` or `finish`.
 
-    `name` can begin a sentence. `option` would make validation accept the result.
+    `name` can begin a sentence. `settings` would make validation accept the result.
     """
 
     kind: str
     name: str
-    option: str | None = None
+    settings: Settings | None = None
     setup: Callable[[Job, Inputs], Setup] = lambda job, inputs: (job, inputs)
     terms: Callable[[Terms], Terms] = lambda terms: terms
     accumulate: Callable[[Terms, Spec], Array] = products.accumulate

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...tensors.dtypes import Array, DType, from_numpy, unsigned
 from ...tensors.quant import Quant
-from ...tensors.tensor import Shape, Spec
+from ...tensors.tensor import Shape, Spec, dense_strides
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,10 +85,6 @@ class View(NamedTuple):
 
     def is_dense(self) -> bool:
         return merge_axes([self])[0].strides in ((), (1,))
-
-
-def dense_strides(shape: Sequence[int]) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def argument(slot: int, spec: Spec) -> View:

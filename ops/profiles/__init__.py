@@ -22,7 +22,7 @@ ProfileName = Annotated[
 
 
 def settle_profile(
-    op: str, layer: Layer, given: set[str], is_exact: bool
+    op: str, layer: Layer, given: frozenset[str], is_exact: bool
 ) -> tuple[Params, Scheme | None]:
     """A job's final parameters and its scheme. Where a profile decides nothing, it is dropped.
 

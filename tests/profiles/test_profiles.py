@@ -158,3 +158,15 @@ def test_the_manual_prints_the_table():
         assert printed[name].keys() == profile.cells.keys()
         for op, schemes in profile.cells.items():
             assert printed[name][op] in [scheme.name for scheme in schemes], (name, op)
+
+
+def test_the_advice_for_a_profile_names_the_option_in_its_way():
+    op, inputs, keywords, outputs = vector("mul-int8")
+    keywords = keywords | {"actual": outputs["tflite-micro"], "rounding": "floor"}
+    report = tensorop.validate(op, *inputs, **keywords)
+    finding = next(f for f in report.tensors[0].findings if "tflite-micro" in f.text)
+    assert finding.full_text.endswith("add --profile tflite-micro and leave out --rounding.")
+    assert tensorop.validate(op, *inputs, **keywords | finding.settings)
+    assert not tensorop.validate(op, *inputs, **keywords, profile="tflite-micro")
+    del keywords["rounding"]
+    assert "leave out" not in str(tensorop.validate(op, *inputs, **keywords))
