@@ -11,7 +11,7 @@ from ..checks.compare.tolerance import Tolerance
 from ..checks.progress import Progress, no_progress
 from ..checks.report.model import ModelReport, NodeReport
 from ..checks.wording import listed
-from ..models.dumped import Dumped, match_names
+from ..models.dumped import Dumped, match_names, sanitized
 from ..models.goldens import save_failure
 from ..models.graph import Graph
 from ..models.reading import open_model
@@ -51,6 +51,8 @@ def replay(
     that it lacks to arrays or files. Failed nodes are written to the folder `save`, as goldens.
     The other keywords are the options of `tensorop replay`.
     """
+    if not isinstance(model, str | os.PathLike):
+        raise TensoropError(f"the model is the path of its file, not a {type(model).__name__}")
     limits, graph = Tolerance.parse(tolerance), open_model(os.fspath(model))
     profiles = profiles_to_try(graph, profile)
     tensors = dump_of(dump, "the dump")
@@ -58,7 +60,7 @@ def replay(
     if matches.keys() <= set(graph.inputs):
         raise TensoropError(
             f"nothing in {tensors.label} ({listed(list(tensors.sources), 3)}) is named as a "
-            f"node's output is ({listed(graph.nodes[0].outputs, 1)}); use --rename"
+            f"node's output is ({listed(graph.nodes[-1].outputs, 1)}); use --rename"
         )
     given = given_inputs(graph, inputs)
     places = {name: (tensors, key) for name, (key, _) in matches.items()} | given
@@ -71,8 +73,10 @@ def replay(
     matching = f"{len(matches):,} of the model's {len(graph.tensors):,} tensors: "
     matching += ", ".join(f"{n:,} {how}" for how, n in ways.items())
     matched = {name: key for name, (key, _) in matches.items()}
-    used = set(matched.values())
-    unmatched = [key for key in tensors.sources if key not in used]
+    # A dump of everything has the constants too, which would crowd out a misnamed tensor.
+    used, constants = set(matched.values()), set(map(sanitized, graph.constants))
+    unused = (key for key in tensors.sources if key not in used)
+    unmatched = [key for key in unused if sanitized(graph.aliases.get(key, key)) not in constants]
     unrounded = sum(check.rounding is False for check in walk.checks)
     report = ModelReport(nodes, matched, unmatched, matching, fitting, unrounded, allow_unchecked)
     report.conditions = conditions(walk) if explain else []

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import tensorop
@@ -108,3 +110,14 @@ def test_what_is_no_set_of_arrays_is_refused():
         tensorop.run("abs", [[1], [1, 2]])
     with pytest.raises(tensorop.TensoropError, match="same name"):
         tensorop.compare({1: [1], "1": [2]}, {1: [9], "1": [2]})
+
+
+def test_replay_names_what_it_could_not_match():
+    demo = Path(__file__).parents[2] / "samples/demo"
+    model, dump = onnx.load(demo / "model.onnx"), dict(np.load(demo / "dump.npz"))
+    weights = {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
+    assert tensorop.replay(demo / "model.onnx", weights | dump | {"odd": X}).unmatched == ["odd"]
+    with pytest.raises(TensoropError, match=f"\\({model.graph.output[0].name}\\); use --rename"):
+        tensorop.replay(demo / "model.onnx", {"result": X})
+    with pytest.raises(TensoropError, match="not a ModelProto"):
+        tensorop.replay(model, dump)
