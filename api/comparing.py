@@ -20,7 +20,7 @@ from ..tensors.float_environment import with_subnormals
 from ..tensors.tensor import Spec, Tensor
 from .arguments import Several, several, tensor_of
 
-_SIDES = ("actual", "expected")
+SIDES = ("actual", "expected")
 _SORTED_BY_CHANCE = 8  # names
 
 
@@ -53,12 +53,12 @@ def compare(
     for name in tolerance.keys() - COMPARE_OPTIONS:
         raise unknown("keyword", name, COMPARE_OPTIONS)
     limits = Tolerance.parse(tolerance)
-    subscripts = dict.fromkeys(_SIDES, slice) if isinstance(slice, str) else dict(slice or {})
-    for side in subscripts.keys() - _SIDES:
-        raise unknown("side to slice", side, _SIDES)
+    subscripts = dict.fromkeys(SIDES, slice) if isinstance(slice, str) else dict(slice or {})
+    for side in subscripts.keys() - SIDES:
+        raise unknown("side to slice", side, SIDES)
     mine, theirs = (
         replace(_in_order(dump_of(value, side)), subscript=subscripts.get(side))
-        for side, value in zip(_SIDES, (actual, expected), strict=True)
+        for side, value in zip(SIDES, (actual, expected), strict=True)
     )
     selection = Selection(several(only), several(ignore), several(rename), several(order), common)
     matches, unmatched = match_names(mine, theirs, selection)

@@ -4,7 +4,7 @@ The verbs on many cases take `jobs` processes. They are spawned, so a script tha
 one needs Python's usual `if __name__ == "__main__"`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..cases.overrides import PARAMETERS, refuse_unused
 from ..cases.references import own_operator
 from ..cases.results import CaseResult, CasesReport
 from ..cases.runner import Runner
-from ..cases.selection import Entries, Entry, Filter
+from ..cases.selection import Entries, Filter
 from ..cases.subjects import OurBackend
 from ..cases.workers import with_progress
 from ..checks.compare.tolerance import OPTIONS, Tolerance
@@ -25,14 +25,8 @@ from .arguments import Path, Several, several
 from .subjects import TIMEOUT, Code, started, subject_of, take_kernel
 
 
-def list_cases(
-    paths: Several, *, only: Several = None, tags: Several = None, shard: str | None = None
-) -> Iterable[Entry]:
+def list_cases(paths: Several, only: Several, tags: Several, shard: str | None) -> Entries:
     """The name, path and tags of each chosen case in suites, goldens and folders of either."""
-    return _entries(paths, only, tags, shard)
-
-
-def _entries(paths: Several, only: Several, tags: Several, shard: str | None) -> Entries:
     return Entries(several(paths), Filter.parse(several(only), several(tags), shard))
 
 
@@ -75,7 +69,7 @@ def validate_cases(
     overrides = {name: value for name, value in options.items() if value is not None}
     own = None if reference is None else own_operator(reference)
     runner = Runner(subject, tolerance.to_json(), default_tolerance, overrides, own)
-    entries = _entries(paths, only, tags, shard)
+    entries = list_cases(paths, only, tags, shard)
     refuse_unused(overrides, entries.in_every_shard())
     report = CasesReport(subject.name, entries.count, allow_unsupported)
     causes, outcomes = Causes(), Outcomes()

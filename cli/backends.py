@@ -3,9 +3,10 @@
 from typing import Any
 
 from ..backends import BACKENDS, flushes_subnormals, open_backend
+from ..checks.wording import safe, table
 from ..tensors.errors import TensoropError
 from . import options
-from .terminal import print_json, safe, say, table
+from .terminal import print_json, say
 
 
 def backends(as_json: options.Json = False) -> None:

@@ -6,13 +6,14 @@ from typer import Option
 
 from ..backends import BACKENDS, choose
 from ..backends.timing import operations, time_job, traffic
+from ..checks.wording import safe, table
 from ..ops import Job
 from ..ops.declaration import OUT
 from ..tensors.errors import TensoropError, Unsupported
 from ..tensors.tensor import Tensor
 from . import options
 from .operators import by_output, operator_group
-from .terminal import print_json, safe, say, table
+from .terminal import print_json, say
 
 _LONGEST = 3600
 

@@ -2,15 +2,16 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from ..api.subjects import TIMEOUT, is_code
 from ..api.suites import list_cases, validate_cases
 from ..backends import usable_cpus
 from ..cases.results import CaseResult, CasesReport
+from ..checks.wording import safe
 from . import kernels, options, reporting
 from .report_files import check_report_paths, write_report
-from .terminal import print_json, progress, safe, say, use_colour
+from .terminal import conclude, print_json, progress, say, use_colour
 
 _OPENCL_PROCESSES = 8  # by default, since each holds a context on the device
 
@@ -67,9 +68,8 @@ def cases(
     the cases that take it. Their inputs stay the same, and their results are computed anew.
     """
     check_report_paths(junit, force=force)
-    chosen: dict[str, Any] = {"only": only, "tags": tag, "shard": shard}
     if list_only:
-        entries = list_cases(paths, **chosen)
+        entries = list_cases(paths, only, tag, shard)
         if as_json:
             records = [{"name": e.name, "file": e.path, "tags": e.tags} for e in entries]
             print_json({"cases": records})
@@ -108,17 +108,15 @@ def cases(
             explain=explain,
             on_result=on_result,
             progress=advance,
-            **chosen,
+            only=only,
+            tags=tag,
+            shard=shard,
             **given,
         )
     report.cases = results
     if junit:
         write_report(junit, junit_of(report, "tensorop cases"))
-    if as_json:
-        print_json(report.to_json())
-    else:
-        say(report.summary())
-    raise Exit(report.exit_code)
+    conclude(report, as_json, report.summary)
 
 
 def junit_of(report: CasesReport, title: str) -> bytes:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..api import comparing
+from ..api.comparing import SIDES
 from ..checks.compare.tolerance import COMPARE_OPTIONS
 from ..tensors.dumps import Dump, open_dump
 from ..tensors.errors import TensoropError, about
@@ -24,7 +25,6 @@ Ignore = Annotated[
     list[str] | None, Option("--ignore", metavar="GLOB", help="Leave out tensors of such names.")
 ]
 Everything = Annotated[bool, Option("--all", help="List every layer, however many there are.")]
-_SIDES = ("actual", "expected")
 
 
 @reporting.tolerance_options(COMPARE_OPTIONS)
@@ -92,7 +92,7 @@ def compare(
     mine, theirs = _overridden(
         {"actual": open_dump(actual), "expected": open_dump(expected)}, dtype, shape, quant
     )
-    parts = options.subscripts(subscripts, _SIDES)
+    parts = options.subscripts(subscripts, SIDES)
     with progress("comparing") as advance:
         report = comparing.compare(
             mine,
@@ -106,7 +106,7 @@ def compare(
             rename=rename,
             order=_order(order),
             common=common,
-            slice={side: part for side in _SIDES if (part := parts.get(side))},
+            slice={side: part for side in SIDES if (part := parts.get(side))},
             explain=explain,
             progress=advance,
             **tolerance,
@@ -121,9 +121,9 @@ def _overridden(
     shape: list[str] | None,
     quant: list[str] | None,
 ) -> tuple[Dump, Dump]:
-    dtypes, shapes = options.input_dtypes(dtype, _SIDES), options.input_shapes(shape, _SIDES)
-    quants = options.parse_quants(quant, _SIDES)
-    headerless = [s for s in _SIDES if any(x.headerless for x in dumps[s].sources.values())]
+    dtypes, shapes = options.input_dtypes(dtype, SIDES), options.input_shapes(shape, SIDES)
+    quants = options.parse_quants(quant, SIDES)
+    headerless = [s for s in SIDES if any(x.headerless for x in dumps[s].sources.values())]
 
     def override(side: str) -> Dump:
         def quant(stored: Quant | None) -> Quant | None:

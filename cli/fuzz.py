@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Context, Option
 
 from ..api import fuzzing
 from ..api.subjects import TIMEOUT
@@ -13,7 +13,7 @@ from ..cases.saving import FAILURES
 from . import kernels, options, reporting
 from .cases import junit_of
 from .report_files import check_report_paths, write_report
-from .terminal import print_json, progress, say, use_colour
+from .terminal import conclude, progress, use_colour
 
 
 def _flag(name: str, text: str) -> Any:
@@ -93,8 +93,4 @@ def fuzz(
         )
     if junit:
         write_report(junit, junit_of(report, "tensorop fuzz"))
-    if as_json:
-        print_json(report.to_json())
-    else:
-        say(report.text(use_colour()))
-    raise Exit(report.exit_code)
+    conclude(report, as_json, lambda: report.text(use_colour()))

@@ -3,13 +3,14 @@
 import os
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from ..api import goldens
 from ..backends import usable_cpus
+from ..checks.wording import safe
 from ..tensors.errors import TensoropError
 from . import options
-from .terminal import print_json, progress, remark, safe, say
+from .terminal import conclude, progress, remark
 
 Inputs = Annotated[
     list[str] | None,
@@ -69,11 +70,7 @@ def golden(
         )
     for error in report.errors:
         remark(f"error: {safe(error)}")
-    if as_json:
-        print_json(report.to_json())
-    else:
-        say(str(report))
-    raise Exit(report.exit_code)
+    conclude(report, as_json, lambda: str(report))
 
 
 def named_inputs(texts: list[str] | None) -> dict[str, str] | None:

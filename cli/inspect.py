@@ -12,6 +12,7 @@ from ..checks.compare.matching import Selection
 from ..checks.compare.results import element_text
 from ..checks.compare.summary import Summary, summarise
 from ..checks.progress import part_of
+from ..checks.wording import safe, table
 from ..tensors.dtypes import Array
 from ..tensors.dumps import Dump, open_dump
 from ..tensors.errors import TensoropError, Unreadable
@@ -20,7 +21,7 @@ from ..tensors.subscripts import sliced
 from ..tensors.tensor import Spec, Tensor
 from . import options
 from .compare import DUMP_HELP, Ignore, Only
-from .terminal import print_json, progress, remark, safe, say, table
+from .terminal import print_json, progress, remark, say
 
 MAX_SLICE = 1 << 20
 QUICK = 1 << 28  # elements that are summarised in a second or two

@@ -12,11 +12,12 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
+from ..checks.wording import safe
 from ..tensors.errors import TensoropError
 from ..tensors.float_environment import with_subnormals
 from .groups import LazyGroup, load_command
 from .report_files import show_error
-from .terminal import remark, safe, say, silence
+from .terminal import remark, say, silence
 
 COMMANDS = {
     "run": "Run an operator on tensor files.",

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..backends import backends_for
+from ..checks.wording import table
 from ..ops import Operator, all_operators
 from ..ops.parameters import REQUIRED, Parameter, Params
 from . import options
 from .describe import default_text, operand_usage, summary, tolerance_text, types_text
-from .terminal import print_json, say, table
+from .terminal import print_json, say
 
 _INTRODUCTION = """\
 # Operators

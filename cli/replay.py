@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from ..api import replaying
 from ..cases.saving import FAILURES
@@ -10,7 +10,7 @@ from . import options, reporting
 from .compare import DUMP_HELP, Everything
 from .golden import Inputs, Profile, named_inputs
 from .report_files import check_report_paths, write_report
-from .terminal import print_json, progress, say, use_colour
+from .terminal import conclude, progress, use_colour
 
 
 @reporting.tolerance_options()
@@ -67,8 +67,4 @@ def replay(
         from ..checks.report.page import model_page
 
         write_report(html, model_page(report, title).encode())
-    if as_json:
-        print_json(report.to_json())
-    else:
-        say(report.text(use_colour(), everything))
-    raise Exit(report.exit_code)
+    conclude(report, as_json, lambda: report.text(use_colour(), everything))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
-from typer import Exit, Option
+from typer import Option
 
 from ..checks.compare.tolerance import OPTIONS
 from ..checks.report import Report
@@ -13,7 +13,7 @@ from ..checks.report.text import render
 from ..tensors.errors import TensoropError
 from .groups import keyword, set_parameters
 from .report_files import write_report
-from .terminal import print_json, say, use_colour
+from .terminal import conclude, use_colour
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -70,8 +70,4 @@ def present(report: Report, title: str, as_json: bool, junit: str | None, html: 
         from ..checks.report.page import page
 
         write_report(html, page(report, title).encode())
-    if as_json:
-        print_json(report.to_json())
-    else:
-        say(render(report, use_colour()))
-    raise Exit(report.exit_code)
+    conclude(report, as_json, lambda: render(report, use_colour()))

@@ -3,13 +3,13 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
+
+from typer import Exit
 
 from ..checks.progress import Progress
-from ..checks.wording import safe as safe
-from ..checks.wording import table as table
 
 
 def say(text: str) -> None:
@@ -45,6 +45,15 @@ def print_json(value: Any) -> None:
     from ..checks.report.json import finite
 
     say(json.dumps(finite(value), allow_nan=False))
+
+
+def conclude(report: Any, as_json: bool, text: Callable[[], str]) -> NoReturn:
+    """Print a report, and exit with its verdict."""
+    if as_json:
+        print_json(report.to_json())
+    else:
+        say(text())
+    raise Exit(report.exit_code)
 
 
 def is_terminal(stream: TextIO | None) -> bool:
