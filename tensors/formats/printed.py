@@ -24,6 +24,8 @@ _EMPTY_ROW = re.compile(r'(?m)^[,;"][,;" \t]*$')  # as spreadsheets save one
 _LINE = re.compile(r".+")
 _VALUE = re.compile(r"(?i)[-+]?(\.?\d|(nan|inf|infinity|true|false)\b)|#")  # how one begins
 _OTHER_SEPARATOR = re.compile(r'\d([ \t]+|;[ \t]*)[-+]?\d|"[-+]?\d+,\d')
+_REAL = r"[-+]?\d{0,40}\.\d{1,40}([eE][-+]?\d+)?"
+_TWO_REALS = re.compile(rf"(?<![\w.]){_REAL}[ \t,;]+{_REAL}")
 _PUNCTUATION = str.maketrans(',;"[]{}', " " * 7)
 _MAX_TITLE = 100  # lines
 _WRAPPED_FROM = 8  # values on a line; shorter lines of unequal length are ragged rows
@@ -36,6 +38,7 @@ class _Print(NamedTuple):
     title: str = ""  # the last line above the numbers
     dtype: DType | None = None
     call: str = ""  # tensor or array, if it is such a repr
+    above: str = ""  # all the text before the numbers
 
 
 def open_text(file: File) -> Contents:
@@ -73,6 +76,11 @@ def _read(source: str, hints: Hints) -> Tensor:
     if not (like or count or found.call):
         raise TensoropError("is empty")
     if found.title and not (like or found.call):  # no count confirms it
+        if row := _TWO_REALS.search(found.above):
+            raise TensoropError(
+                f"line {text.line_at(found.above, row.start())} may be a title or hold values; "
+                "remove its label, begin it with #, or give --input-shape"
+            )
         warnings.warn(f"{found.title.strip()[:60]!r} is taken for a title", Note, stacklevel=1)
     if nested:
         shape = _nested_shape(plain, body, count)
@@ -105,7 +113,7 @@ def _unwrap(source: str) -> _Print:
     if "dtype: " in source and (end := _SERIES_END.search(source)):
         source, dtype = source[: end.start()], find_dtype(end[2])
     start, title = _after_title(source)
-    return _Print(text.blanked(source[:start]) + source[start:], title, dtype)
+    return _Print(text.blanked(source[:start]) + source[start:], title, dtype, above=source[:start])
 
 
 def _after_title(source: str) -> tuple[int, str]:
@@ -171,6 +179,10 @@ def _without_labels(found: _Print, shape: Shape | None) -> str:
         index = [_cells(line[0])[0] for line in _lines(body)]
         is_printed = header.startswith(" ") and len(first) > len(names)
         has_index = _counts(index) and (is_printed or has_extra(len(index)))
+    if has_index and any(re.fullmatch(_REAL, _cells(line[0])[0]) for line in _lines(body)):
+        if shape is None:
+            raise TensoropError("its first column may be an index or values; give --input-shape")
+        has_index = not has_extra(0)
     if has_index:
         body = re.sub(r"(?m)^[^,;\t\n]*[,;\t]|^ *\S+", "", body)
     return body

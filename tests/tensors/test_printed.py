@@ -232,3 +232,10 @@ def test_an_x_is_a_mismatch_at_its_index_under_any_tolerance(cli, line, options)
 def test_an_x_is_no_nan_and_no_operand(cli):
     assert not compare(written("xxxxxxxx", "y.hex"), np.float32([np.nan]))
     assert "x or z" in cli("run abs y.hex --input-dtype float32", code=2).err
+
+
+@pytest.mark.parametrize("text", [",a,b\n0.5,1,2\n1.5,3,4", "y: 0.5 1.5\n1 2\n3 4"])
+def test_reals_are_dropped_as_labels_only_where_a_count_confirms_it(text):
+    with pytest.raises(TensoropError, match="--input-shape"):
+        compare(written(text), "y.txt")
+    assert compare("y.txt", np.float32([[1, 2], [3, 4]]))
