@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from ..tensors.errors import unknown
+from ..tensors.errors import TensoropError, unknown
 from .declaration import DECLARED, Job, Operator
 
 __all__ = ["Job", "Operator", "all_operators", "find_operator", "get_operator"]
@@ -31,6 +31,20 @@ FAMILIES = {
     "selection": "gather pad slice sort topk where",
     "unary": "abs ceil clip cos erf exp floor log neg reciprocal round rsqrt sin sqrt",
 }
+# What frameworks call them, for the hint after an unknown name.
+_KNOWN_ELSEWHERE_AS = {
+    "attention": "sdpa scaled_dot_product_attention",
+    "clip": "clamp",
+    "concat": "cat concatenate",
+    "conv2d": "conv",
+    "fully_connected": "linear dense gemm",
+    "matmul": "mm bmm dot",
+    "reduce_mean": "mean",
+    "reduce_sum": "sum",
+    "resize": "interpolate upsample",
+    "silu": "swish",
+    "transpose": "permute",
+}
 
 
 def all_operators() -> dict[str, Operator]:
@@ -52,6 +66,9 @@ def get_operator(name: str) -> Operator | None:
 def find_operator(name: str) -> Operator:
     if op := get_operator(name):
         return op
+    for ours, theirs in _KNOWN_ELSEWHERE_AS.items():
+        if str(name).lower() in theirs.split():
+            raise TensoropError(f"unknown operator {name!r}; did you mean {ours!r}?")
     raise unknown("operator", name, all_operators())
 
 

@@ -140,6 +140,8 @@ def as_tensor(value: Any) -> Tensor:
         return _from_torch(value, torch)
     if cupy and isinstance(value, cupy.ndarray):
         return as_tensor(value.get())
+    if value is None or callable(value):
+        raise TensoropError(f"not an array, but {'None' if value is None else 'a function'}")
     if np.ma.is_masked(value):
         raise TensoropError("masked arrays are not supported; fill the masked elements first")
     try:

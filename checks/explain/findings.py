@@ -48,10 +48,14 @@ def add_causes(expectation: "Expectation", measurement: Measurement, own: bool) 
     from ...ops.kinds.mixed import is_mixed_job
     from .approximations import approximations, wider_output
     from .diagnosis import diagnose
+    from .shapes import other_shape
 
     pair, report, _ = measurement
     if pair.actual.dtype is not expectation.job.out.dtype:
         report.findings += wider_output(expectation, pair.actual)
+        return
+    if pair.actual.shape != pair.shape and (found := other_shape(expectation, pair.actual)):
+        report.findings += found
         return
     is_explained = own
 

@@ -352,3 +352,19 @@ def test_no_constant_is_fitted_to_one_element():
         x = normal(1, seed=seed)
         actual = np.tanh(x) + normal(1, seed=seed + 8) / 50
         assert not validate("tanh", x, actual=actual).tensors[0].findings, seed
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "given", "forgotten"),
+    [
+        ("reduce_sum", [(4, 9)], {"axes": 1}, {"keepdims": False}),
+        ("avg_pool2d", [(1, 2, 15, 15)], {"kernel": 5}, {"stride": (5, 5)}),
+        ("conv2d", [(1, 2, 9, 8), (3, 2, 3, 3)], {}, {"stride": (2, 1), "pad": (1, 2, 1, 2)}),
+    ],
+)
+def test_another_shape_gets_the_settings_that_give_its_values_too(op, shapes, given, forgotten):
+    inputs = [normal(*shape) for shape in shapes]
+    actual = out(op, *inputs, **given, **forgotten)
+    [finding] = validate(op, *inputs, actual=actual, **given).tensors[0].findings
+    assert finding.settings == forgotten
+    assert "parameter" not in validate(op, *inputs, actual=actual + 1, **given).tensors[0].kinds
