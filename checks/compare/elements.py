@@ -1,10 +1,10 @@
 """Two tensors under a rule, and the judgement of their elements, a block at a time."""
 
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,16 @@ from ...tensors.dtypes import BOOL, FLOAT64, Array, DType
 from ...tensors.rounding import ulp
 from ...tensors.tensor import Box, Shape, Tensor
 from .tolerance import Rule, by_real_value, coarser_float
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without Python 3.11's lock, which is one for all blocks and makes threads take turns."""
+
+        def __get__(self, instance, owner=None):
+            return instance.__dict__.setdefault(self.attrname, self.func(instance))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +38,11 @@ class Block:
     steps_of: DType | None
     step: Array | float = 1.0
     marked: Array | None = None
+
+    def __getitem__(self, positions: Array) -> "Block":
+        step = self.step[positions] if isinstance(self.step, np.ndarray) else self.step
+        actual, expected = self.actual[positions], self.expected[positions]
+        return Block(actual, expected, self.rule, self.steps_of, step)
 
     @cached_property
     def nonfinite(self) -> Array:
@@ -60,6 +75,10 @@ class Block:
     @cached_property
     def magnitude(self) -> Array:
         return np.asarray(np.abs(self.finite(self.expected)))
+
+    @cached_property
+    def relative(self) -> Array:
+        return np.asarray(np.fmax(self.error / self.magnitude, 0))  # 0 / 0 is no error
 
     @cached_property
     def ulps(self) -> Array:
@@ -113,6 +132,20 @@ class Block:
             ties = np.flatnonzero(self.error == self.error[at])
             at = int(ties[self._unrounded_excess(ties).argmax()])
         return abs(int(self.actual[at]) - int(self.expected[at])), at
+
+    def largest_ulps(self) -> tuple[float, int]:
+        """And its position, in a block that has an error.
+
+        Steps of a float are slow to count. n of them take a relative error of at least
+        (n - 1) roundoffs of the smaller side, which leaves few rivals to the largest such error.
+        """
+        if self.steps_of is None:
+            return float(self.ulps.max()), int(self.ulps.argmax())
+        worst = self[np.array([self.relative.argmax()])]
+        least = (worst.ulps[0] - 1) * self.steps_of.roundoff / 2  # half, for rounding here
+        rivals = np.flatnonzero(self.relative > least / (1 + least))
+        ulps = self[rivals].ulps
+        return float(ulps.max()), int(rivals[ulps.argmax()])
 
 
 def _subtract(a: Array, b: Array) -> tuple[Array, Array]:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...tensors.dtypes import Array
-from ...tensors.tensor import Box, boxes
+from ...tensors.tensor import Box, boxes, dense_strides, index_of
 from ..progress import Progress, no_progress
 from .elements import Block, Pair
-from .tolerance import plain_rule
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -128,11 +127,6 @@ def tally(pair: Pair, progress: Progress = no_progress) -> Tally:
     return total
 
 
-def is_equal(pair: Pair) -> bool:
-    """Whether the values are the same, whatever the pair's rule."""
-    return not tally(Pair(pair.actual, pair.expected, plain_rule())).mismatches
-
-
 def norms(pair: Pair) -> Norms:
     total = Norms()
     for _, part in _by_block(pair, lambda block, start: Norms.of(block)):
@@ -168,7 +162,7 @@ def _statistics(pair: Pair, block: Block, start: int, wrong: Array) -> Statistic
     ]
 
     def element(at: int, error: Any = None) -> Element:
-        index = tuple(map(int, np.unravel_index(start + at, pair.shape)))
+        index = index_of(start + at, pair.shape)
         sides = zip(whole, (block.actual[at], block.expected[at]), strict=True)
         actual, expected = (int(value) if exact else float(value) for exact, value in sides)
         return Element(index, actual, expected, abs(actual - expected) if error is None else error)
@@ -178,14 +172,23 @@ def _statistics(pair: Pair, block: Block, start: int, wrong: Array) -> Statistic
     error, at = block.largest_error()
     if error:
         statistics.worst["absolute"] = element(at, error)
-        relative = np.fmax(block.error / block.magnitude, 0)  # 0 / 0 is no error
-        for name, errors in (("relative", relative), ("ulp", block.ulps)):
-            at = int(errors.argmax())
-            statistics.worst[name] = element(at, float(errors[at]))
-        counts = np.bincount(block.error.view(np.int64) >> 52)
-        counts[0] -= block.error.size - np.count_nonzero(block.error != 0)
-        statistics.histogram.update({int(n) - 1023: int(counts[n]) for n in counts.nonzero()[0]})
+        at = int(block.relative.argmax())
+        statistics.worst["relative"] = element(at, float(block.relative[at]))
+        ulps, at = block.largest_ulps()
+        statistics.worst["ulp"] = element(at, ulps)
+        statistics.histogram = _exponents(block.error)
     return statistics
+
+
+def _exponents(errors: Array) -> Counter[int]:
+    """How many of those that are not zero have each binary exponent."""
+    is_error = errors != 0
+    count = np.count_nonzero(is_error)
+    if count < errors.size / 8:  # counting zeros takes longer than leaving them out
+        errors = errors[is_error]
+    counts = np.bincount(errors.view(np.int64) >> 52)
+    counts[0] -= errors.size - count
+    return Counter({int(n) - 1023: int(counts[n]) for n in counts.nonzero()[0]})
 
 
 class _Sample:
@@ -221,11 +224,12 @@ class _Sample:
 
 def _by_block(pair: Pair, work: Callable[[Block, int], Result]) -> Iterator[tuple[int, Result]]:
     """Each block's size and `work(block, position of its first element)`, in order."""
+    strides = dense_strides(pair.shape)
 
     @np.errstate(all="ignore")
     def run(box: Box) -> tuple[int, Result]:
         block = pair.block(box)
-        start = sum(cut.start * math.prod(pair.shape[axis + 1 :]) for axis, cut in enumerate(box))
+        start = sum(cut.start * step for cut, step in zip(box, strides, strict=False))
         return block.expected.size, work(block, start)
 
     cuts = boxes(pair.shape, BLOCK) if pair.size else ()

@@ -263,3 +263,12 @@ def test_the_figures_of_a_failure():
     for option, value in report["would_pass"].items():
         assert compare(actual, expected, **{option: value})
         assert not compare(actual, expected, explain=False, **{option: value * 0.98})
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_most_ulps_need_not_be_at_the_largest_relative_error(dtype):
+    step = np.finfo(dtype).eps
+    expected = np.array([1, 1.875], dtype)
+    actual = np.array([1 + 8 * step, 1.875 + 9 * step], dtype)
+    worst = compare(actual, expected, atol=0).tensors[0].statistics.worst
+    assert (worst["relative"].at, worst["ulp"].at, worst["ulp"].error) == ((0,), (1,), 9)
