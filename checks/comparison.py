@@ -1,32 +1,30 @@
 """Comparing tensors and dumps with no knowledge of the operator: measure, then explain."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import islice, permutations
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from ..tensors.dumps import Dump
-from ..tensors.errors import TensoropError, Unreadable
+from ..tensors.errors import TensoropError
 from ..tensors.tensor import Spec, Tensor
-from .compare import batches
 from .compare.elements import Pair
 from .compare.jumps import find_jumps, numbered_series
 from .compare.matching import Match
 from .compare.measurement import Measurement, measure, pair_of
 from .compare.ports import PortRules
+from .compare.reading import Sides, read_in_batches, read_sides, same_bytes
 from .compare.results import LeftOut, TensorReport, exchanged
 from .compare.rows import RowLimits, measure_rows, row_errors
 from .compare.statistics import norms
 from .compare.tolerance import DEFAULT, Tolerance, by_real_value, default_rule
 from .progress import Progress, no_progress, part_of
 
-_BATCH = 128  # small pairs that are judged together
 _MOSTLY_ERROR = 0.5  # a relative L2 error; rounding to 4 bits gives about 0.1
+_RISES = "its error rises against the baseline's, as no earlier layer's does"
 EXPLAINED = 25  # failures that get findings, and as many of the later jumps
-Sides = tuple[Tensor, Tensor]
 
 
 def compare_tensors(
@@ -151,175 +149,116 @@ def compare_dumps(
     A tensor that cannot be read hides no other. It is inconclusive, unless it is only a file that
     may hold a tensor and both sides have the same bytes.
     """
-
-    def compare(match: Match, sides: Sides, explain: bool, progress: Progress) -> TensorReport:
-        if not port:
-            return compare_tensors(
-                *sides, tolerance, name=match.name, explain=explain, progress=progress, earlier=done
-            )
-        progress(1)
-        try:
-            baseline = port.baseline(match, sides[0].spec) if port.baseline else None
-            return compare_port(*sides, baseline, port.rules, match.name, explain)
-        except TensoropError as error:
-            return TensorReport(match.name, "inconclusive", None, None, problem=str(error))
-
-    reports, compared, left_out = [], [], []
-    budget, done = EXPLAINED if explain else 0, 0
-    advance = part_of(progress, len(matches))
-    for match, found in _read_in_batches(matches, actual, expected, None if port else tolerance):
-        if isinstance(found, TensoropError):
-            if len(matches) == 1:
-                raise found
-            if file := _same_bytes(match, actual, expected):
-                left_out.append(LeftOut(file, "not read, but the same bytes on both sides"))
-                continue
-            found = TensorReport(match.name, "inconclusive", None, None, problem=str(found))
-        if isinstance(found, TensorReport):
-            report = found
-            advance(1)
-        else:
-            report = compare(match, found, budget > 0, advance)
-        reports.append(report)
-        compared.append(match)
-        if report.statistics:
-            budget -= 1
-        done += report.elements
+    run = _DumpComparison(actual, expected, tolerance, port, explain)
+    run.judge(matches, part_of(progress, len(matches)))
+    reports = run.reports
     if not reports:
         raise TensoropError(
             f"nothing in {actual.label} and {expected.label} could be read as a tensor; "
             "raw and hex files need their type (--input-dtype)"
         )
-    if len(reports) == 1 or (all(reports) and not (port and port.baseline)):
-        return reports, left_out
-    # Only now that something may have failed is the error of every tensor of interest.
-    sources = {report.name: match for match, report in zip(compared, reports, strict=True)}
-
-    def read(report: TensorReport) -> Sequence[Tensor]:
-        mine, theirs = sides = _read(match := sources[report.name], actual, expected)
-        if port and port.baseline and report.baseline_error is not None:
-            return mine, theirs, port.baseline(match, mine.spec)
-        return (
-            sides if by_real_value(mine.spec, theirs.spec) else [x.with_quant(None) for x in sides]
-        )
-
-    if explain and not port:
-        failed = {r.name: r for r in reports if r.statistics}
-        _mark_exchanged(failed, lambda name: _read(sources[name], actual, expected), tolerance)
-    for report in reports:
-        if report.tally and report.tally.max_abs_error:
-            rows = row_errors(*read(report)[:2])
-            report.row_error, report.worst_row_error = rows.median, rows.worst
-            report.relative_l2 = rows.overall if report.passed else report.relative_l2
-        elif report.tally:
-            report.row_error = 0.0
-    series = reports if is_ordered else numbered_series(reports)
-    for rank, report in enumerate(find_jumps(series, read)):
-        report.jump = True
-        if report.passed:
-            report.status = "failed"
-            report.problem = "its error rises against the baseline's, as no earlier layer's does"
-        elif explain and rank < EXPLAINED and not report.heat_maps:
-            match = sources[report.name]
-            again = compare(match, _read(match, actual, expected), True, no_progress)
-            report.findings, report.notes = again.findings, again.notes
-            report.heat_maps = again.heat_maps
-    return reports, left_out
+    # Only once something may have failed is the error of every tensor of interest.
+    if len(reports) > 1 and (not all(reports) or (port and port.baseline)):
+        if explain and not port:
+            run.mark_exchanged()
+        run.measure_rows()
+        run.mark_jumps(reports if is_ordered else numbered_series(reports))
+    return reports, run.left_out
 
 
-def _mark_exchanged(
-    failed: Mapping[str, TensorReport], read: Callable[[str], Sides], tolerance: Tolerance
-) -> None:
-    """Name the tensors that hold what another failing one should."""
-    sides = {name: read(name) for name in islice(failed, EXPLAINED)}
-    for (name, (mine, _)), (other, (_, theirs)) in permutations(sides.items(), 2):
-        if mine.shape == theirs.shape:
-            pair = pair_of(mine, theirs, tolerance)
-            start = pair.take(np.arange(min(pair.size, 256)))
-            is_likely = not start.wrong.any() and (start.expected != start.expected[0]).any()
-            if is_likely and measure(pair, name).report.passed:
-                failed[name].findings = [exchanged(other)]
+@dataclass(eq=False, repr=False)
+class _DumpComparison:
+    actual: Dump
+    expected: Dump
+    tolerance: Tolerance
+    port: Port | None
+    explain: bool
+    reports: list[TensorReport] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    matches: dict[str, Match] = field(default_factory=dict)  # by the names of the reports
+    elements: int = 0  # that have been compared
 
+    def judge(self, matches: Sequence[Match], advance: Progress) -> None:
+        dumps, budget = (self.actual, self.expected), EXPLAINED if self.explain else 0
+        for match, found in read_in_batches(matches, *dumps, None if self.port else self.tolerance):
+            if isinstance(found, TensoropError):
+                if len(matches) == 1:
+                    raise found
+                if file := same_bytes(match, *dumps):
+                    reason = "not read, but the same bytes on both sides"
+                    self.left_out.append(LeftOut(file, reason))
+                    continue
+                found = _inconclusive(match, found)
+            if isinstance(found, TensorReport):
+                advance(1)
+            else:
+                found = self._compare(match, found, budget > 0, advance)
+            self.reports.append(found)
+            self.matches[found.name] = match
+            self.elements += found.elements
+            if found.statistics:
+                budget -= 1
 
-def _read_in_batches(
-    matches: Sequence[Match], actual: Dump, expected: Dump, tolerance: Tolerance | None
-) -> Iterator[tuple[Match, Sides | TensorReport | TensoropError]]:
-    """Each match in turn with its tensors, or with a report or an error that settles it.
-
-    Without a tolerance, no report settles one.
-    """
-    waiting: dict[Match, Sides] = {}
-
-    def flush() -> Iterator[tuple[Match, Sides | TensorReport]]:
-        named = {match.name: sides for match, sides in waiting.items()}
-        cleared = batches.clear(named, tolerance) if tolerance else {}
-        for match, sides in waiting.items():
-            yield match, cleared.get(match.name, sides)
-        waiting.clear()
-
-    for match in matches:
-        found: Sides | TensorReport | TensoropError
-        try:
-            is_missing = match.actual is None or match.expected is None
-            found = (
-                _missing(match, actual, expected) if is_missing else _read(match, actual, expected)
+    def _compare(
+        self, match: Match, sides: Sides, explain: bool, progress: Progress
+    ) -> TensorReport:
+        name, port, done = match.name, self.port, self.elements
+        if not port:
+            return compare_tensors(
+                *sides, self.tolerance, name=name, explain=explain, progress=progress, earlier=done
             )
-        except TensoropError as error:
-            found = error
-        if tolerance and isinstance(found, tuple) and batches.is_plain_and_small(*found):
-            waiting[match] = found
-            if len(waiting) == _BATCH:
-                yield from flush()
-        else:
-            yield from flush()
-            yield match, found
-    yield from flush()
-
-
-def _read(match: Match, actual: Dump, expected: Dump) -> Sides:
-    """A file without a header takes its type and shape from the other side."""
-    assert match.actual is not None and match.expected is not None
-    bare = actual.sources[match.actual].headerless, expected.sources[match.expected].headerless
-    if not any(bare):
-        return actual.read(match.actual), expected.read(match.expected)
-    guess = all(bare) and not expected.dtype
-    if not bare[0] or (guess and actual.dtype):
-        return _read_like(actual, match.actual, expected, match.expected, guess=False)
-    return _read_like(expected, match.expected, actual, match.actual, guess)[::-1]
-
-
-def _read_like(model: Dump, name: str, bare: Dump, bare_name: str, guess: bool) -> Sides:
-    first = model.read(name, guess=guess)
-    # A file that is itself sliced is like the whole of the other side.
-    whole = replace(model, subscript=None).read(name, guess=guess) if bare.subscript else first
-    return first, bare.read(bare_name, whole.spec, guess)
-
-
-def _missing(match: Match, actual: Dump, expected: Dump) -> TensorReport:
-    def spec(dump: Dump, name: str | None) -> Spec | None:
-        if name is None or dump.sources[name].headerless:
-            return None
+        progress(1)
         try:
-            return dump.read(name, listing=True).spec
-        except Unreadable:
-            return None
+            baseline = port.baseline(match, sides[0].spec) if port.baseline else None
+            return compare_port(*sides, baseline, port.rules, name, explain)
+        except TensoropError as error:
+            return _inconclusive(match, error)
 
-    specs = spec(actual, match.actual), spec(expected, match.expected)
-    problem = f"missing from {'actual' if match.actual is None else 'expected'}"
-    return TensorReport(match.name, "failed", *specs, problem=problem)
+    def _sides(self, report: TensorReport) -> Sides:
+        return read_sides(self.matches[report.name], self.actual, self.expected)
+
+    def _as_judged(self, report: TensorReport) -> Sequence[Tensor]:
+        """Its sides, as codes if those were compared, and any baseline."""
+        mine, theirs = self._sides(report)
+        if self.port and self.port.baseline and report.baseline_error is not None:
+            return mine, theirs, self.port.baseline(self.matches[report.name], mine.spec)
+        if by_real_value(mine.spec, theirs.spec):
+            return mine, theirs
+        return mine.with_quant(None), theirs.with_quant(None)
+
+    def mark_exchanged(self) -> None:
+        """Name the tensors that hold what another failing one should."""
+        failed = [report for report in self.reports if report.statistics][:EXPLAINED]
+        read = [(report, *self._sides(report)) for report in failed]
+        for (report, mine, _), (other, _, theirs) in permutations(read, 2):
+            if mine.shape == theirs.shape:
+                pair = pair_of(mine, theirs, self.tolerance)
+                start = pair.take(np.arange(min(pair.size, 256)))
+                is_likely = not start.wrong.any() and (start.expected != start.expected[0]).any()
+                if is_likely and measure(pair, report.name).report.passed:
+                    report.findings = [exchanged(other.name)]
+
+    def measure_rows(self) -> None:
+        for report in self.reports:
+            if report.tally and report.tally.max_abs_error:
+                rows = row_errors(*self._as_judged(report)[:2])
+                report.row_error, report.worst_row_error = rows.median, rows.worst
+                report.relative_l2 = rows.overall if report.passed else report.relative_l2
+            elif report.tally:
+                report.row_error = 0.0
+
+    def mark_jumps(self, series: Sequence[TensorReport]) -> None:
+        for rank, report in enumerate(find_jumps(series, self._as_judged)):
+            report.jump = True
+            if report.passed:
+                report.status = "failed"
+                report.problem = _RISES
+            elif self.explain and rank < EXPLAINED and not report.heat_maps:
+                match = self.matches[report.name]
+                again = self._compare(match, self._sides(report), True, no_progress)
+                report.findings, report.notes = again.findings, again.notes
+                report.heat_maps = again.heat_maps
 
 
-def _same_bytes(match: Match, actual: Dump, expected: Dump) -> str | None:
-    """The file of a match, if it is spare or has no header, and is the same in both folders."""
-    import filecmp
-
-    paths = []
-    for dump, name in ((actual, match.actual), (expected, match.expected)):
-        source = dump.sources.get(name or "")
-        if not (source and source.file and (source.spare or source.headerless)):
-            return None
-        if source.inner_name:  # a tensor that the file is known to hold
-            return None
-        paths.append(os.path.join(dump.label, file := source.file))
-    is_same = all(map(os.path.isfile, paths)) and filecmp.cmp(paths[0], paths[1], shallow=False)
-    return file if is_same else None
+def _inconclusive(match: Match, error: TensoropError) -> TensorReport:
+    return TensorReport(match.name, "inconclusive", None, None, problem=str(error))

@@ -101,7 +101,7 @@ class Operator(Signature):
     quantized_accuracy: Accuracy = EXACT
     is_exact: Callable[[Params], bool] = lambda params: False  # overrides both accuracies
     elementwise: bool = False  # each output depends on the inputs at its own index alone
-    check: Callable[["Job", Inputs], None] | None = None  # refuses bad values before any kernel
+    check: Callable[["Job", Inputs], object] | None = None  # refuses bad values before a kernel
     terms: Callable[["Job", Inputs], Terms] | None = None  # for a sum of products
 
     @cached_property

@@ -45,7 +45,7 @@ class BlockQuant(Quant):
 
     def check(self, dtype: DType, shape: Shape) -> None:
         super().check(dtype, shape)
-        counts = tuple(-(-size // block) for size, block in zip(shape, self.block, strict=False))
+        counts = block_counts(shape, self.block)
         if len(shape) != len(self.block) or any(x.shape != counts for x in self.parts.values()):
             raise TensoropError(f"its {self} do not fit shape {list(shape)}")
 
@@ -72,6 +72,11 @@ class BlockQuant(Quant):
             index: Any = (*[slice(None)] * axis, kept)
             parts = {name: Tensor(x.data[index], x.dtype) for name, x in parts.items()}
         return replace(self, block=tuple(block), parts=parts)
+
+
+def block_counts(shape: Shape, block: Shape) -> Shape:
+    """How many blocks lie along each axis."""
+    return tuple(-(-size // length) for size, length in zip(shape, block, strict=False))
 
 
 def in_blocks(

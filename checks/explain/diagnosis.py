@@ -29,7 +29,7 @@ from .reruns import PARTIAL_BITS, Claim, Hypothesis, claims, running
 from .stores import stores
 from .substitutes import substitutes
 from .terms import wrong_terms
-from .triggers import Traits
+from .triggers import Triggers
 
 
 def diagnose(expectation: Expectation, evidence: Evidence) -> tuple[list[Finding], bool]:
@@ -47,7 +47,7 @@ def diagnose(expectation: Expectation, evidence: Evidence) -> tuple[list[Finding
         sure = [claim.finding for claim in known if claim.is_exact and failure.is_integer]
         found = [finding if finding in sure else _checked(failure, finding) for finding in found]
         return found + places(evidence)[:1], found[0].kind != VAGUE
-    return patterns(evidence, Traits(failure).threshold() or traced(evidence)), False
+    return patterns(evidence, Triggers(failure).threshold() or traced(evidence)), False
 
 
 def _checked(failure: Failure, finding: Finding) -> Finding:
@@ -75,7 +75,7 @@ def _causes(failure: Failure, parts: list[Finding]) -> Iterator[Finding | None]:
         return None
 
     if blank := unwritten(evidence):  # which has no values to explain
-        yield Traits(failure).overflow() or blank
+        yield Triggers(failure).overflow() or blank
     yield rearranged(evidence)
     yield wrong_terms(failure) if is_telling else None
     yield search(substitutes, overruns, accumulators, stores)
@@ -85,7 +85,7 @@ def _causes(failure: Failure, parts: list[Finding]) -> Iterator[Finding | None]:
     yield search(constants) if is_constant else search(other_values, constants, other_places)
     if job.accuracy.is_exact and not (job.op.elementwise or job.op.terms):
         yield restrided(evidence, job.names[0], failure.inputs[0])
-    yield Traits(failure).overflow()
+    yield Triggers(failure).overflow()
     yield wrong_positions(failure)
     yield misplaced(evidence)
     yield from parts

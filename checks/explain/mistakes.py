@@ -127,10 +127,7 @@ def activations(job: Job) -> Iterator[Variant]:
 def plain_requantization(job: Job) -> Iterator[Variant]:
     def finish(rounding: Rounding, job: Job, sums: Array) -> Array:
         assert job.out.quant
-        multipliers = products.multipliers_of(job).astype(np.float64)
-        if multipliers.ndim:
-            multipliers = multipliers.reshape(-1, sums.shape[1], *[1] * (sums.ndim - 2))
-        steps = round_to_integer(sums * multipliers, rounding)
+        steps = round_to_integer(sums * products.multipliers_for(job, sums), rounding)
         return job.clamped(saturate(steps + job.out.quant.zero_points(), job.out.dtype))
 
     if job.op.terms and job.params.get("multiplier_dtype"):

@@ -21,7 +21,7 @@ _OVERFLOW_CHANCE = 0.02  # the limit is not fitted, and ordinary data comes nowh
 _MOST = 0.25  # of the elements that have the trait must be wrong
 
 
-class Traits:
+class Triggers:
     """The elements of a piece, or its rows where those share their inputs, and which are wrong."""
 
     def __init__(self, failure: Failure) -> None:

@@ -45,7 +45,7 @@ class Variant:
     def _product(self, job: Job, inputs: Inputs) -> Array:
         assert job.op.terms
         terms = self.terms(job.op.terms(job, inputs))
-        return products.evaluate(job, terms, self.accumulate, self.finish).output
+        return products.evaluate(job, terms, self.accumulate, self.finish)
 
 
 REFERENCE = Variant("none", "the reference")

@@ -84,10 +84,6 @@ def _attention_alignment(job: Job) -> Alignment:
     return Alignment([axes.get(name, uncut) for name in job.names], [3], [sequence], is_placed=True)
 
 
-def _check_lengths(job: Job, inputs: Inputs) -> None:
-    valid_lengths(job, inputs)
-
-
 def _sample_attention(draft: Draft) -> None:
     draft.vary("causal", "layout")
     batch, heads, group = (draft.size((1, 1, 2, 3), empty=False) for _ in range(3))
@@ -121,7 +117,7 @@ def _sample_attention(draft: Draft) -> None:
         "what the scores and the sums lose, probabilities rounded to the operands' type, "
         "and half an ulp"
     ),
-    check=_check_lengths,
+    check=valid_lengths,
 )
 def attention(
     q: Tensor,

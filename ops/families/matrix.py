@@ -100,13 +100,8 @@ def _fully_connected_kernel(
         launches += rounding_to_int8(x, exact, *activation_block(params, codes))
     block = block_of(codes, params.block)[1]
     by_row = not weights.quant or weights.quant.axis in (None, 0, -2)
-    if (
-        rows <= _FEW_ROWS
-        and depth
-        and depth % block == 0
-        and by_row
-        and 0 not in blocked_axes(codes)
-    ):
+    has_whole_blocks = depth and depth % block == 0 and 0 not in blocked_axes(codes)
+    if rows <= _FEW_ROWS and by_row and has_whole_blocks:
 
         def finish(total: Expr) -> Expr:
             return convert(total + widen(load(bias)) if bias else total, out.dtype)
@@ -144,9 +139,8 @@ def _with_scales(job: Job, *factors: list[int | None]) -> Alignment:
     for (name, own), factor in zip(list(axes.items()), factors_of(job, job.inputs), strict=True):
         whole |= {own[axis] for axis in blocked_axes(factor)}
         for part, spec in factor.parts.items():
-            axes[part_name(job.op, name, part)] = (
-                own if spec.size != 1 else [None] * len(spec.shape)
-            )
+            uncut: list[int | None] = [None] * len(spec.shape)
+            axes[part_name(job.op, name, part)] = uncut if spec.size == 1 else own
     last = [len(job.out.shape) - 1]
     return Alignment([axes.get(n, last) for n in job.names], [a for a in whole if a is not None])
 

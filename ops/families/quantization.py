@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from ...tensors.blocks import Scaled, blocked_axes, spread
+from ...tensors.blocks import Scaled, block_counts, blocked_axes, spread
 from ...tensors.dtypes import (
     BFLOAT16,
     FLOAT4,
@@ -179,9 +179,8 @@ def _block_rule(params: OpenParams, out_quant: Quant | None, x: Spec) -> dict[st
     if params.tensor_scale <= 0:
         raise TensoropError(f"tensor_scale must be positive, not {params.tensor_scale}")
     block = (1,) * (len(x.shape) - len(block)) + block
-    counts = tuple(-(-size // length) for size, length in zip(x.shape, block, strict=True))
     quant = None if params.tensor_scale == 1 else parse_quant({"scale": params.tensor_scale})
-    scales = Spec(_SCALE_TYPES.get(rule, FLOAT8_E8M0), counts)
+    scales = Spec(_SCALE_TYPES.get(rule, FLOAT8_E8M0), block_counts(x.shape, block))
     return {"codes": Spec(params.to, x.shape, quant), "scale": scales}
 
 

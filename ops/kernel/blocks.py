@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
 
-from ...tensors.blocks import Scaled, block_of
+from ...tensors.blocks import Scaled, block_counts, block_of
 from ...tensors.dtypes import FLOAT16, FLOAT32, INT32, INT64
 from ...tensors.rounding import Rounding
 from ...tensors.tensor import Shape
@@ -30,7 +30,7 @@ def _runs(size: int, block: int) -> list[tuple[int, int, int]]:
 
 def regions(x: Scaled[View], other: View, block: Shape) -> Iterator[tuple[Scaled[View], View]]:
     """x and a view of its shape with each axis as (block, element), so that scales broadcast."""
-    counts = tuple(-(-size // length) for size, length in zip(x.codes.shape, block, strict=True))
+    counts = block_counts(x.codes.shape, block)
     for runs in product(*map(_runs, x.codes.shape, block)):
         codes, beside = x.codes, other
         parts = {

@@ -87,7 +87,7 @@ def contraction(
 
 
 def _reference(job: Job, inputs: Inputs) -> Array:
-    return evaluate(job, job.call_declared(inputs)).output
+    return evaluate(job, job.call_declared(inputs))
 
 
 def centred(x: Tensor) -> Array:

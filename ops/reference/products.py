@@ -6,7 +6,6 @@ the thread count.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -56,27 +55,19 @@ def _unclamped(job: Job, sums: Array) -> Array:
     return saturate(requantized(job, totals), out.dtype)
 
 
-class Evaluation(NamedTuple):
-    sums: Array  # unrounded, in the layout of `Terms.shape`
-    output: Array  # the output's elements, in its layout
-
-
 def evaluate(
     job: Job,
     terms: Terms,
     accumulate: Callable[[Terms, Spec], Array] = accumulate,
     finish: Callable[[Job, Array], Array] = finish,
-) -> Evaluation:
+) -> Array:
     """Accumulate, then finish. A caller that models another kernel replaces either step."""
-    sums = accumulate(terms, job.out)
-    return Evaluation(sums, terms.arrange(finish(job, sums)))
+    return terms.arrange(finish(job, accumulate(terms, job.out)))
 
 
 def requantized(job: Job, totals: Array) -> Array:
     """Integer totals as output codes that are not yet saturated."""
-    multipliers = multipliers_of(job)
-    if multipliers.ndim:
-        multipliers = multipliers.reshape(-1, totals.shape[1], *[1] * (totals.ndim - 2))
+    multipliers = multipliers_for(job, totals)
     assert job.out.quant
     if job.params.rounding == "double_up_8":
         upward = in_whole_eights(math.prod(totals.shape[:2]))
@@ -94,6 +85,14 @@ def multipliers_of(job: Job) -> Array:
     x, weights = (spec.quant for spec in job.inputs[:2])
     assert x and weights and job.out.quant
     return real_multipliers(x, weights, job.out.quant, job.params.multiplier_dtype)
+
+
+def multipliers_for(job: Job, sums: Array) -> Array:
+    """Shaped to broadcast against sums in the layout of `Terms.shape`."""
+    multipliers = multipliers_of(job)
+    if not multipliers.ndim:
+        return multipliers
+    return multipliers.reshape(-1, sums.shape[1], *[1] * (sums.ndim - 2))
 
 
 def _ordered_sums(weights: Array, x: Array, bias: Array) -> Array:
