@@ -219,7 +219,13 @@ class _Sample:
 
     def positions(self) -> Array:
         kept = np.concatenate(self.parts)
-        return kept if self.rate == 1 else np.union1d(kept, self.ends)
+        return kept if self.rate == 1 else distinct(np.append(kept, self.ends))
+
+
+def distinct(indices: Array) -> Array:
+    """What `np.unique` gives, many times sooner than its hash table does."""
+    ordered = np.sort(indices)
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) > 0])
 
 
 def _by_block(pair: Pair, work: Callable[[Block, int], Result]) -> Iterator[tuple[int, Result]]:

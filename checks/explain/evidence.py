@@ -15,7 +15,7 @@ from ...tensors.tensor import index_of
 from ..compare.elements import Block, Pair
 from ..compare.measurement import Measurement
 from ..compare.results import HeatMap
-from ..compare.statistics import Statistics, Tally
+from ..compare.statistics import Statistics, Tally, distinct
 from ..compare.tolerance import coarser_float
 from ..wording import amount
 
@@ -173,12 +173,6 @@ def scattered(size: int, most: int = PROBE) -> Array:
     if size <= most:
         return np.arange(size)
     return distinct(np.random.default_rng(0).integers(0, size, most))
-
-
-def distinct(indices: Array) -> Array:
-    """What `np.unique` gives, many times sooner than its hash table does."""
-    ordered = np.sort(indices)
-    return np.asarray(ordered[np.diff(ordered, prepend=-1) > 0])
 
 
 def chance(count: int, among: float, total: int) -> float:

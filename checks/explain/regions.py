@@ -11,8 +11,9 @@ import numpy as np
 from ...tensors.dtypes import Array
 from ...tensors.tensor import Shape, dense_strides
 from ..compare.results import Finding, element_text
+from ..compare.statistics import distinct
 from ..wording import amount
-from .evidence import Evidence, distinct, remembered, scattered
+from .evidence import Evidence, remembered, scattered
 
 _LONGEST_TAIL = 4096
 _WIDEST_BORDER = 8

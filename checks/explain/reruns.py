@@ -20,6 +20,7 @@ from ..validate.variants import Variant
 from ..wording import sentence
 from .evidence import bits
 from .failure import Failure, Part
+from .regions import unwritten
 
 _CLOSER = 4  # an explanation must leave at most 1/4 of the error, as RMS
 _TRIAL_OUTPUTS, _TRIAL_INPUTS = 256, 1 << 13  # of the piece on which each is tried first
@@ -96,6 +97,8 @@ def claims(failure: Failure, hypotheses: Iterable[Hypothesis]) -> Iterator[Claim
             yield claim
         elif fit.share >= _MOST and not hypothesis.is_fitted:
             partial.append(fit)
+    if not partial or unwritten(failure.evidence):  # which says more than any of them would
+        return
     partial.sort(key=lambda fit: (-fit.share, fit.strays))
     yield from filter(None, (_rerun(failure, fit.hypothesis) for fit in partial[:_PARTIAL_RERUNS]))
 
