@@ -1,7 +1,7 @@
 """The simplest subjects: one of our backends, and an output in hand."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
+from typing import NamedTuple
 
 from ..backends import check_choice, choose, execute, flushes_subnormals, open_backend
 from ..checks.validate.expectation import Expectation
@@ -10,12 +10,14 @@ from ..tensors.tensor import Tensor
 from .case import Case
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class OurBackend:
+class OurBackend(NamedTuple):
     name: str = "numba"
     device: str | None = None
     threads: int | None = None
-    is_ours: ClassVar[bool] = True
+
+    @property
+    def is_ours(self) -> bool:
+        return True
 
     def start(self) -> None:
         """Refuse a backend that no case could use, once and before any work."""
@@ -41,10 +43,11 @@ class OurBackend:
         return Flushed(out.data, out.dtype, out.quant) if flushes_subnormals(backend) else out
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Given:
-    tensor: Tensor
-    is_ours: ClassVar[bool] = False
+    is_ours = False
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
 
     def output(self, case: Case, expectation: Expectation) -> Tensor:
         return self.tensor

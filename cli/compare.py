@@ -106,7 +106,7 @@ def compare(
             rename=rename,
             order=_order(order),
             common=common,
-            slice={side: part for side in SIDES if (part := parts.get(side))},
+            slice={side: part for side in SIDES if (part := parts.of(side))},
             explain=explain,
             progress=advance,
             **tolerance,
@@ -131,9 +131,9 @@ def _overridden(
 
         # A type or shape without a name is meant for the side that cannot tell its own.
         if headerless and side not in headerless:
-            given = dtypes.named.get(side), shapes.named.get(side)
-        else:
             given = dtypes.get(side), shapes.get(side)
+        else:
+            given = dtypes.of(side), shapes.of(side)
         return replace(
             dumps[side], dtype=given[0], shape=given[1], quant=quant if side in quants else None
         )

@@ -81,9 +81,11 @@ def _root(words: list[str]) -> LazyGroup:
     def build(name: str) -> Any:
         return load_command(name) if name in COMMANDS else None
 
-    app = typer.Typer(rich_markup_mode=None)  # adds the options for shell completion
-    app.command()(_options)
-    params = typer.main.get_command(app).params
+    params = []
+    if not (words and words[0] in COMMANDS):  # they go before a command, and take time to build
+        app = typer.Typer(rich_markup_mode=None)  # adds the options for shell completion
+        app.command()(_options)
+        params = typer.main.get_command(app).params
     root = _Root("command", lambda: COMMANDS, build, help=HELP, params=params)
     root.words = words
     return root

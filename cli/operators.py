@@ -79,7 +79,7 @@ def _load(
     names = list(files)
     dtypes = options.input_dtypes(input_dtype, names)
     shapes = options.input_shapes(input_shape, names)
-    inputs = {name: load_tensor(files[name], dtypes.get(name), shapes.get(name)) for name in names}
+    inputs = {name: load_tensor(files[name], dtypes.of(name), shapes.of(name)) for name in names}
     jobs = bind_outputs(op.name, inputs, params, options.parse_quants(quant, [*names, OUT]))
     with about("the declared output"):
         dtype = None if out_dtype is None else parse_dtype(out_dtype)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from typer import Option
 
@@ -78,13 +78,11 @@ def parse_shape(text: str) -> Shape:
     return check_shape(integers(re.sub(r"(?<=\d)x(?=\d)", ",", text)))
 
 
-class PerInput(NamedTuple, Generic[T]):
+class PerInput(dict[str, T]):
     """The values of a `[NAME=]VALUE` option. One without a name stands for every other input."""
 
-    named: dict[str, T]
-
-    def get(self, name: str) -> T | None:
-        return self.named.get(name, self.named.get(""))
+    def of(self, name: str) -> T | None:
+        return self.get(name, self.get(""))
 
 
 def input_dtypes(texts: Sequence[str] | None, names: Sequence[str]) -> PerInput[DType]:
