@@ -15,6 +15,8 @@ from ..models.dumped import Dumped, match_names, sanitized
 from ..models.goldens import save_failure
 from ..models.graph import Graph
 from ..models.reading import open_model
+from ..models.spans import settle_spans
+from ..models.unrounded import settle_unrounded
 from ..models.verdicts import (
     conditions,
     node_reports,
@@ -66,6 +68,8 @@ def replay(
     places = {name: (tensors, key) for name, (key, _) in matches.items()} | given
     walk = Walk(graph, Dumped(places), limits, profiles, explain).run(progress)
     walk, fitting = settle_profiles(settle_rounding(settle_layout(walk)))
+    settle_unrounded(walk)
+    settle_spans(walk)
     nodes = node_reports(walk)
     if save is not None:
         _save_failures(os.fspath(save), walk, nodes)

@@ -17,10 +17,10 @@ from ..ops import Job
 from ..tensors.dtypes import BFLOAT16, FLOAT16, Array
 from ..tensors.rounding import round_to_float
 from ..tensors.tensor import Tensor
-from .steps import Operand, Step, element_limits, profiled, result, strayed
+from .steps import Operand, Step, computes, element_limits, profiled, result, strayed
 
-_MARGIN = 2  # the runs that stray already err several times as much as real ones
-_MEASURED = f"measured: {_MARGIN} times the error, by row, of runs that stray as right kernels may"
+MARGIN = 2  # the runs that stray already err several times as much as real ones
+_MEASURED = f"measured: {MARGIN} times the error, by row, of runs that stray as right kernels may"
 _BY_ELEMENT = f"{_MEASURED}; in each element, what a step in its inputs makes"
 
 
@@ -68,6 +68,7 @@ class Check:
     report: TensorReport
     fits: dict[str, bool]  # the profiles under which it passes, and whether bit for bit
     is_measured: bool = False
+    is_recomputed: bool = False  # to within a step, from the digits that its inputs' dumps lack
     own: float | None = None
     accumulated: float | None = None
     case: tuple[Case, Tensor] | None = None  # if it was judged as one: that, and the dumped output
@@ -84,7 +85,7 @@ def judge(out: Output, actual: Tensor, tolerance: Tolerance, explain: bool) -> t
     assert check.case
     case, given = check.case
     # Moving or picking elements gives the same before rounding as after.
-    may_be_unrounded = actual.dtype.is_float and out.strays[0] is not steps and _computes(case.job)
+    may_be_unrounded = actual.dtype.is_float and out.strays[0] is not steps and computes(case.job)
     if not check.report and may_be_unrounded:
         elements = _element_limits(steps, out.strays[0], tolerance)
         check, expected = _judge_span(out, actual, tolerance, explain, elements)
@@ -133,7 +134,7 @@ def _judge_span(
     if not tolerance.is_explicit:
         runs = [x for x in out.strayed_results(tolerance) if x.shape == centre.shape]
         if not all(is_same(x, centre) for x in runs):
-            limits = measured_limits(runs, centre, _MARGIN, out.is_quantized_anew)
+            limits = measured_limits(runs, centre, MARGIN, out.is_quantized_anew)
             limits = limits._replace(elements=elements)
             results = {name: _overflowing_as(actual, x, runs) for name, x in results.items()}
         tolerance = replace(tolerance, ulp=0)
@@ -196,11 +197,7 @@ def _is_unknown_rounding(job: Job, report: TensorReport) -> bool:
     """Whether codes are off by one, in an operator that no scheme or specification pins down."""
     is_near = report.tally is not None and report.tally.max_abs_error == 1
     is_pinned = job.scheme or job.op.name == "quantize" or job.op.terms
-    return is_near and bool(job.out.quant) and _computes(job) and not is_pinned
-
-
-def _computes(job: Job) -> bool:
-    return job.op.elementwise or not job.accuracy.is_exact
+    return is_near and bool(job.out.quant) and computes(job) and not is_pinned
 
 
 def is_same(a: Tensor, b: Tensor) -> bool:

@@ -18,6 +18,7 @@ from ..tensors.quant import Quant
 from ..tensors.rounding import encode, ulp
 from ..tensors.tensor import Shape, Spec, Tensor, as_tensor
 
+RUNS = 3  # that stray
 _LARGEST = 1 << 30  # elements; a few bytes of a model can ask for any number
 # In steps. A kernel that is fused with its quantization does float32 arithmetic on whole codes.
 _FUSED_CODES = 4 * 256 * FLOAT32.roundoff
@@ -82,6 +83,19 @@ def steps(
 
 def step(op: str, *inputs: Operand | None, **params: Any) -> Step:
     return steps(op, *inputs, **params)[0]
+
+
+def is_narrow(dtype: DType) -> bool:
+    return dtype.is_float and dtype.size == 2
+
+
+def has_fractions(x: Tensor) -> bool:
+    return not ((values := x.values()) == np.rint(values)).all()
+
+
+def computes(job: Job) -> bool:
+    """Whether it does more than move or pick elements."""
+    return job.op.elementwise or not job.accuracy.is_exact
 
 
 def check_size(elements: float) -> None:

@@ -11,6 +11,7 @@ from .walk import Walk
 
 _NEARLY_ALL = 5  # to one
 _UNSEEN = "neither its output nor a later one that depends on it could be checked"
+_VAGUE = "its unrounded inputs are not known, so an error of a few steps could pass"
 
 
 def identify_profiles(walk: Walk) -> dict[str, list[str]]:
@@ -99,6 +100,8 @@ def node_reports(walk: Walk) -> list[NodeReport]:
             node.tensor, node.is_measured = check.report, check.is_measured
             node.own_error, node.accumulated_error = check.own, check.accumulated
             node.span = [nodes[index].name for index in sorted(check.span)]
+        if node.status == "passed" and check.rounding is False and not check.is_recomputed:
+            node.reason = _VAGUE
         if check.report.status == "failed":
             _blame(nodes, check, blamed)
         elif not check.report:
@@ -116,10 +119,8 @@ def _blame(nodes: Sequence[NodeReport], check: Check, blamed: dict[int, str]) ->
     for index in inner - blamed.keys():
         blamed[index] = earlier or last.name
         if nodes[index].status != "failed":
-            nodes[index].status = "inconclusive"
-            nodes[
-                index
-            ].reason = f"its output is not dumped, and leads to the failure at {blamed[index]}"
+            reason = f"its output is not dumped, and leads to the failure at {blamed[index]}"
+            nodes[index].status, nodes[index].reason = "inconclusive", reason
     if earlier and last.status != "failed":
         last.status, last.reason = "inconclusive", f"its span shares nodes with that of {earlier}"
     else:

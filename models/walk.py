@@ -15,11 +15,11 @@ from ..checks.compare.rows import row_errors
 from ..checks.compare.tolerance import Tolerance
 from ..checks.progress import Progress, no_progress
 from ..tensors.errors import TensoropError
-from ..tensors.tensor import Tensor
+from ..tensors.tensor import Spec, Tensor
 from .dumped import Dumped
 from .graph import QUANTIZERS, SHAPE_READERS, Graph, Node
 from .judging import Check, Output, Way, is_same, judge
-from .steps import Operand, profiled, random_signs, result
+from .steps import Operand, has_fractions, is_narrow, profiled, random_signs, result
 
 _STRAYS = ("up", "down", "aside")  # the runs that err as far as right kernels may
 _EXPLAINED = 10  # failures that get findings and a golden
@@ -55,6 +55,7 @@ class Walk:
         self.checks: list[Check] = []
         self.reasons: dict[int, str] = {}  # why nodes could not be checked
         self.profiled: set[int] = set()  # the nodes whose arithmetic is a profile's
+        self.specs: dict[str, Spec] = {}  # of each tensor that was read or computed
         self._failures = 0
         self._values: dict[str, Value] = {}
         self._clean: dict[str, Tensor] = {}  # our own run from the model's inputs, where it differs
@@ -81,7 +82,8 @@ class Walk:
                         x = self.dumped.read_declared(name, self.graph.declared.get(name))
                         self._values[name] = Value(x)
             for name in finished:
-                self._values.pop(name, None)
+                if value := self._values.pop(name, None):
+                    self.specs[name] = value.tensor.spec
                 self._clean.pop(name, None)
             progress(1 / len(self.graph.nodes))
         return self
@@ -152,17 +154,21 @@ class Walk:
         check.own, check.accumulated = _error(actual, expected), _error(actual, ours)
         if ours.shape == actual.shape and not is_same(ours, actual):
             self._clean[out.name] = ours
-        neighbours = _neighbours(actual, (out.index << 8) + 255) if self.unrounded else {}
+        neighbours = {}
+        if self.unrounded and is_narrow(actual.dtype) and not self._is_exact(out, actual):
+            neighbours = _neighbours(actual, (out.index << 8) + 255)
         self._values[out.name] = Value(actual, neighbours)
+
+    def _is_exact(self, out: Output, actual: Tensor) -> bool:
+        """Whether it is a mask or positions, and not just rounded to whole numbers."""
+        if has_fractions(actual):
+            return False
+        return all(is_same(x, actual) for x in out.strayed_results(self.tolerance))
 
 
 def _neighbours(x: Tensor, seed: int) -> dict[str, Tensor]:
     """A 16-bit float tensor with each element moved a step, for each run that strays."""
-    if not (x.dtype.is_float and x.dtype.size == 2):
-        return {}
     sizes = np.abs(x.values())
-    if (sizes == np.rint(sizes)).all():  # a mask or positions, which nothing rounded
-        return {}
     may_move, bits, moved = (sizes > 0) & (sizes < x.dtype.max), x.dense().view(np.int16), {}
     for run, way in enumerate(_STRAYS):
         data = np.asarray(bits + random_signs(seed, run, x.shape) * may_move, np.int16)

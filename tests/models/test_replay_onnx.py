@@ -212,6 +212,59 @@ def test_a_product_that_reads_wider_inputs_may_not_be_cut_to_bfloat16():
     assert statuses(dump | {"y": dump["y"].astype(ml_dtypes.bfloat16).astype(np.float16)}) == "pf"
 
 
+def wide_dump(nodes, weights, x, **bugs):
+    """Of a float16 model that is run in float32, as onnxruntime runs it."""
+    onnx.save(onnx_model(nodes, weights, x), "m.onnx")
+    wide = onnx_model(nodes, {name: np.float32(w) for name, w in weights.items()}, np.float32(x))
+    return {name: np.float16(y) for name, y in onnx_dump(wide, np.float32(x), bugs).items()}
+
+
+def test_wider_inputs_are_recomputed_so_that_two_steps_fail():
+    x, w = (np.random.default_rng(n).normal(size=(64, 64)).astype(np.float16) for n in (1, 2))
+    nodes = [
+        ("Mul", "x x", "square", {}),
+        ("MatMul", "square w", "product", {}),
+        ("Softmax", "product", "shares", {}),
+        ("Mul", "square x", "cube", {}),
+        ("ReduceMean", "cube", "mean", {}),
+    ]
+    weights = {"w": w / np.float16(4)}
+    assert statuses(wide_dump(nodes, weights, x)) == "ppppp"
+    for name, expected in (("product", "pfppp"), ("shares", "ppfpp"), ("mean", "ppppf")):
+        assert statuses(wide_dump(nodes, weights, x, **{name: lambda y: y * 1.0015})) == expected
+    # The digits of a wrong tensor cannot be recomputed, and the nodes that read them say so.
+    report = tensorop.replay("m.onnx", wide_dump(nodes, weights, x, product=lambda y: y * 1.1))
+    assert ["a few steps" in node.reason for node in report.nodes[:3]] == [False, False, True]
+
+
+def test_a_wider_input_may_be_dumped_as_whole_numbers():
+    x = np.random.default_rng(1).uniform(40, 200, (4, 64)).astype(np.float16)
+    nodes = [("Mul", "x x", "square", {}), ("Div", "square x", "y", {})]
+    assert statuses(wide_dump(nodes, {}, x)) == "pp"
+
+
+def test_a_span_that_rounds_to_bfloat16_does_not_pass():
+    x, *factors = np.random.default_rng(1).uniform(0.5, 2, (25, 16, 64)).astype(np.float16)
+    weights = {f"w{n}": w for n, w in enumerate(factors)}
+    nodes = [("Div" if n % 2 else "Mul", f"{n or 'x'} w{n}", str(n + 1), {}) for n in range(24)]
+
+    def ends(dump):
+        return statuses({name: dump[name] for name in ("x", "6", "12", "18", "24")})[5::6]
+
+    def cut(dtype, count):
+        def bug(y):
+            y[:, :count] = y[:, :count].astype(dtype)
+            return y
+
+        return wide_dump(nodes, weights, x, **{"9": bug})
+
+    assert ends(wide_dump(nodes, weights, x)) == ends(cut(np.float16, 64)) == "pppp"
+    assert ends(onnx_dump(onnx.load("m.onnx"), x)) == "pppp"  # which rounds every tensor
+    assert ends(cut(ml_dtypes.bfloat16, 64)) == "pfpp"
+    # No more than rounding every tensor would cause, but the other spans show that none was.
+    assert ends(cut(ml_dtypes.bfloat16, 20)) == "pipp"
+
+
 def test_a_masked_score_may_overflow_only_once_it_is_rounded():
     x = np.float16([[-5.332, -1.1, -7.1, 0.3]])  # three times the first is -16 in float16
     nodes = [("Mul", "x three", "scores", {}), ("Add", "scores mask", "y", {})]

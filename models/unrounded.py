@@ -1,0 +1,139 @@
+"""Recomputing the digits that a 16-bit dump lacks, and holding each node to its result on them.
+
+They follow from the model's inputs for as long as every node on the way is dumped and right.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks.compare.elements import Pair
+from ..checks.compare.measurement import measure
+from ..checks.compare.rows import RowLimits, measured_limits, row_errors, row_marks
+from ..checks.compare.tolerance import Rule
+from ..checks.validate.estimates import excess
+from ..tensors.dtypes import FLOAT16, Array
+from ..tensors.rounding import encode, round_to_float, ulp
+from ..tensors.tensor import Tensor
+from .float32_runs import Float32Run, float32, rounded, widened
+from .graph import SHAPE_READERS
+from .judging import MARGIN, Check, is_same
+from .steps import RUNS, is_narrow
+from .walk import Walk
+
+_VERSIONS = 4  # of a tensor so small that several readings of its inputs fit the dump
+_READINGS = (_VERSIONS + 1) ** 2  # every way to read two inputs
+_ALIKE = 1 / 32  # of a step
+_RULE = "the float32 result of the unrounded inputs, rounded once"
+
+
+class Unrounded(NamedTuple):
+    """What a node may read of a tensor, the likeliest first, and the first in runs that stray."""
+
+    versions: Sequence[Tensor]
+    strays: Sequence[Tensor]
+
+
+class Fit(NamedTuple):
+    """A result beside the dump. `nearest` is that result, moved until it rounds to the dump."""
+
+    centre: Tensor
+    nearest: Tensor
+    misfit: float
+    marks: Array  # the elements that had to move too far
+
+
+def settle_unrounded(walk: Walk) -> None:
+    if any(check.rounding is False for check in walk.checks):
+        _UnroundedRun(walk).run()
+
+
+class _UnroundedRun(Float32Run[Unrounded]):
+    def given(self, name: str, x: Tensor) -> Unrounded | None:
+        if is_narrow(x.dtype) and not (name in self.graph.constants or name in self.graph.inputs):
+            return None
+        return _exact(widened(x))
+
+    def follow(self, index: int, slot: int) -> Unrounded | None:
+        node = self.graph.nodes[index]
+        name = node.outputs[slot]
+        dtype, check = self.walk.specs[name].dtype, self.checks.get(name)
+        if name in self.walk.dumped.places and not (check and check.report and dtype.is_float):
+            return None
+        inputs = self.inputs(node)
+        choices = [value.versions for value in inputs.values()]
+        readings = islice(product(*choices), 1 if node.op in SHAPE_READERS else _READINGS)
+        results = [self.compute(index, slot, dict(zip(inputs, x, strict=True))) for x in readings]
+        strays = [
+            self.compute(index, slot, {x: value.strays[run] for x, value in inputs.items()}, run)
+            for run in range(RUNS)
+        ]
+        if not check:  # nothing shows whether it was rounded, so that must make no difference
+            ways = (*results, *strays, rounded(results[0], dtype))
+            return _exact(results[0]) if all(is_same(x, results[0]) for x in ways) else None
+        actual, limits = self.read(name), measured_limits(strays, results[0], MARGIN)
+        fits = [_fit(actual, x, limits) for x in results]
+        fits.sort(key=lambda fit: (fit.marks.any(), fit.misfit))
+        # Another reading stays open if it fits about as well, as on a few elements it may.
+        most = 2 * fits[0].misfit + np.max(limits.peaks)
+        fitting = [fit.nearest for fit in fits if fit.misfit <= most and not fit.marks.any()]
+        if check.is_measured and (fitting or math.prod(map(len, choices)) <= _READINGS):
+            self._settle(check, actual, fits[0], limits)
+        if not (fitting and is_narrow(dtype)):
+            return None
+        moves = [np.nan_to_num(x.values() - results[0].values()) for x in strays]
+        return _anchored(actual, fitting, moves)
+
+    def _settle(self, check: Check, actual: Tensor, fit: Fit, limits: RowLimits) -> None:
+        expected = Tensor(encode(fit.centre.values(), actual.dtype), actual.dtype)
+        measurement = measure(Pair(actual, expected, Rule(_RULE), fit.marks), check.report.name)
+        if self.walk.explain and not measurement.report:
+            from ..checks.explain.findings import add_patterns  # a pass starts sooner without
+
+            add_patterns(measurement)
+        rows = row_errors(actual, expected)
+        check.report, check.own = measurement.report, rows.overall
+        # A float32 output of 16-bit inputs is held to their step.
+        is_sharp = limits.errors <= 2 * max(actual.dtype.roundoff, FLOAT16.roundoff) * rows.sizes
+        check.is_recomputed = bool(np.mean(is_sharp | (rows.sizes == 0)) >= 0.5)
+
+
+def _exact(x: Tensor) -> Unrounded:
+    return Unrounded([x], [x] * RUNS)
+
+
+def _anchored(actual: Tensor, fitting: Sequence[Tensor], moves: Sequence[Array]) -> Unrounded:
+    """A version like another, or one too many, is left out, and the runs stray that far."""
+    step = ulp(np.minimum(np.abs(actual.values()), actual.dtype.max), actual.dtype)
+    versions, lost = [fitting[0]], np.zeros(actual.shape)
+    for x in fitting[1:]:
+        gaps = (np.nan_to_num(np.abs(x.values() - y.values()) / step) for y in versions)
+        gap = min(gaps, key=np.mean)
+        if gap.mean() > _ALIKE and len(versions) < _VERSIONS:
+            versions.append(x)
+        else:
+            lost = np.maximum(lost, gap * step)
+    if not any(is_same(x, widened(actual)) for x in versions):
+        versions.append(widened(actual))
+    moves = [np.copysign(np.minimum(np.hypot(move, lost), step), move) for move in moves]
+    return Unrounded(versions, [float32(versions[0].values() + move) for move in moves])
+
+
+def _fit(actual: Tensor, centre: Tensor, limits: RowLimits) -> Fit:
+    nearest = _nearest(actual, centre)
+    misfit = float(np.linalg.norm(row_errors(nearest, centre).errors))
+    return Fit(centre, nearest, misfit, row_marks(nearest, centre, limits))
+
+
+def _nearest(actual: Tensor, centre: Tensor) -> Tensor:
+    if not is_narrow(dtype := actual.dtype):
+        return actual
+    dumped, values = actual.values(), centre.values()
+    beyond = dtype.max + ulp(np.array(dtype.max), dtype)  # the step that overflows
+    finite = np.clip(dumped, -beyond, beyond)
+    moved = values + np.copysign(excess(finite, values, dtype), finite - values)
+    moved = np.where(np.isfinite(moved), moved, dumped)
+    return float32(np.where(round_to_float(values, dtype) == dumped, values, moved))
