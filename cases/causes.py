@@ -14,7 +14,7 @@ _LOOKS = 12  # beyond so many, only one of each
 def _symptom(report: TensorReport) -> tuple[object, ...]:
     """What a failure looks like before any search for its cause."""
     if not (report.tally and report.expected):
-        return tuple(finding.kind for finding in report.findings)
+        return tuple(report.kinds)
     is_slight = (report.relative_l2 or 0) < 0.02
     return report.expected.dtype, report.tally.misplaced > 0, is_slight
 

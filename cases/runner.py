@@ -14,6 +14,7 @@ from ..checks.compare.results import TensorReport
 from ..checks.compare.tolerance import SAME_BITS, Tolerance
 from ..checks.explain.conditions import traits_of
 from ..checks.report.text import headline
+from ..checks.wording import option_words
 from ..ops.parameters import Params
 from ..tensors.errors import TensoropError, Unsupported
 from ..tensors.files import open_file
@@ -135,19 +136,10 @@ class Runner:
         options |= self.tolerance
         # Only this case's overrides, since any other would be refused.
         overrides = Params(taken_by(operator_of(entry), self.overrides) if self.overrides else {})
-        for name, value in (*options.items(), *overrides.to_json().items()):
-            words += _option_words(name.replace("_", "-"), value)
+        words += option_words(options) + option_words(overrides.to_json())
         if self.default_tolerance:
             words.append("--default-tolerance")
         return shlex.join(words)
-
-
-def _option_words(name: str, value: Any) -> list[str]:
-    if isinstance(value, bool):
-        return [f"--{name}" if value else f"--no-{name}"]
-    if isinstance(value, list):
-        return [f"--{name}", ",".join(map(str, value))]
-    return [] if value is None else [f"--{name}", str(value)]
 
 
 def result_of(report: TensorReport) -> CaseResult:

@@ -89,7 +89,11 @@ class LazyGroup(TyperGroup):
             return args[0], found, args[1:]
         if ctx.resilient_parsing:  # shell completion
             return None, None, args[1:]
-        error = unknown(self.noun, args[0], self.summaries())
-        if self.noun == "operator":  # too many for the error to name
-            raise TensoropError(f"{error} (tensorop ops lists them)")
-        raise error
+        if self.noun == "operator":
+            from ..ops import find_operator
+
+            try:
+                find_operator(args[0])  # knows what other frameworks call it
+            except TensoropError as error:
+                raise TensoropError(f"{error} (tensorop ops lists them)") from None
+        raise unknown(self.noun, args[0], self.summaries())

@@ -107,7 +107,7 @@ def _build(name: str) -> Any:
     if ":" in name:
         return _own_command(name)
     found = operator_command(_validate, name)
-    if found is None and (os.path.isdir(name) or name.endswith((".toml", ".safetensors"))):
+    if found is None and (os.path.isdir(name) or name.endswith(("case", ".toml", ".safetensors"))):
         raise TensoropError(f"{name} is no operator; suites and goldens go to validate cases")
     return found
 

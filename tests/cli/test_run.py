@@ -106,6 +106,8 @@ def test_flags_and_dumps_as_inputs(cli):
     [
         ("rn", "did you mean 'run'"),
         ("run conv2", "did you mean 'conv2d'"),
+        ("validate linear", "did you mean 'fully_connected'"),
+        ("validate case x.npy", "validate cases"),
         ("run tile x.npy --multiple 2", "--multiples"),
         ("run tile x.npy", "multiples is required"),
         ("run min x.npy", "takes a, b"),
