@@ -106,8 +106,10 @@ class ModelReport:
     def summary(self) -> str:
         parts = [f"{n:,} {status}" for status, n in self.counts.items() if n]
         text = f"{count(len(self.nodes), 'node')}: {', '.join(parts)}"
-        if guilty := [node.name for node in self.nodes if node.status == "failed"]:
-            text += f"; the error arises at {listed(guilty, _DETAILED)}"
+        if guilty := [node for node in self.nodes if node.status == "failed"]:
+            text += f"; the error arises at {listed([node.name for node in guilty], _DETAILED)}"
+            if earlier := {name for node in guilty for name in node.span if name != node.name}:
+                text += f", or in {count(len(earlier), 'node')} before that the dump lacks"
         return text
 
     def facts(self) -> Iterator[tuple[str, str]]:
@@ -126,6 +128,8 @@ class ModelReport:
             yield "measured", f"the tolerance of {nodes} that seem to read wider inputs than dumped"
         if (measured := sum(node.is_measured for node in self.nodes) - self.unrounded) > 0:
             yield "measured", f"the tolerance of {count(measured, 'span')} between dumped tensors"
+        if vague := [node for node in self.nodes if node.status == "passed" and node.reason]:
+            yield "caution", f"{listed([node.name for node in vague], 2)}: {safe(vague[0].reason)}"
         checks = [node.tensor for node in self.nodes if node.tensor is not None]
         if loose := [check for check in checks if check.loose]:
             nodes = count(len(loose), "node")
