@@ -21,11 +21,13 @@ class Finding(NamedTuple):
 
     kind: str
     text: str
+    option: str | None = None  # the settings, as the command line takes them
     settings: Settings | None = None
 
-    @property
-    def option(self) -> str | None:
-        return " ".join(option_words(self.settings)) if self.settings else None
+    def under(self, settings: Settings | None) -> "Finding":
+        if not settings:
+            return Finding(self.kind, self.text)
+        return Finding(self.kind, self.text, " ".join(option_words(settings)), settings)
 
     @property
     def full_text(self) -> str:
@@ -58,7 +60,7 @@ class HeatMap(NamedTuple):
     sampled: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class TensorReport:
     """`status` is passed, failed or inconclusive. `problem` is a cause beyond the mismatches,
     such as a missing tensor."""
@@ -121,7 +123,7 @@ class TensorReport:
         return {option: _rounded_up(e) for option, e in errors.items() if 0 < e < 1e308}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Results:
     """The outcome of a comparison or validation. It is true only if it passed."""
 

@@ -21,7 +21,7 @@ FIRST_MISMATCHES = 5
 SAMPLE = 1 << 17  # mismatches whose positions are kept: all of them, up to this many
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Tally:
     """`misplaced` counts the mismatches that involve NaN or infinity; `nans` and `infinities`
     those that stand on both sides. Neither kind counts toward an error."""
@@ -97,7 +97,7 @@ class Norms(NamedTuple):
         return -20 * math.log10(self.relative_l2) if self.relative_l2 else math.inf
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Statistics:
     """`worst` has the largest absolute, relative and ulp error. `histogram[n]` counts the errors
     from 2^n up to 2^(n+1)."""

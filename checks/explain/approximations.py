@@ -35,7 +35,7 @@ def approximations(expectation: Expectation, measurement: Measurement) -> list[F
     for shortcuts in (_quantized_activations, _cancelling_formula, _wider_bounds):
         for text, settings in shortcuts(expectation):
             if passes_under(expectation, measurement.pair.actual, settings):
-                return [Finding("precision", text, settings)]
+                return [Finding("precision", text).under(settings)]
     return []
 
 
@@ -84,7 +84,7 @@ def _fast_instruction(measurement: Measurement) -> list[Finding]:
         f"No element is more than {worst.error:.0f} ulp off, as when dividing by way of a "
         "reciprocal, or with a fast instruction for division or square roots."
     )
-    return [Finding("precision", text, {"ulp": round(worst.error)})]
+    return [Finding("precision", text).under({"ulp": round(worst.error)})]
 
 
 def _shortcuts(expectation: Expectation) -> Iterator[tuple[str, str, str]]:
@@ -112,7 +112,7 @@ def wider_output(expectation: Expectation, actual: Tensor) -> list[Finding]:
     if not is_wider or actual.shape != job.out.shape:
         return []
     if passes_under(expectation, actual, settings := {"to": dtype.name}):
-        return [Finding("precision", f"It is the right result, kept in {dtype}.", settings)]
+        return [Finding("precision", f"It is the right result, kept in {dtype}.").under(settings)]
     if passes(expectation, Tensor(encode(actual.values(), job.out.dtype), job.out.dtype)):
         text = f"It passes once it is rounded to {job.out.dtype}, as tensorop run cast does."
         return [Finding("precision", text)]

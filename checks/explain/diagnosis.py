@@ -54,7 +54,7 @@ def _checked(failure: Failure, finding: Finding) -> Finding:
     """A cause may fit more loosely than a verdict does, or on a sample: then it has no settings."""
     actual = failure.evidence.pair.actual.with_quant(failure.job.out.quant)
     if finding.settings and not passes_under(failure.expectation, actual, finding.settings):
-        return finding._replace(settings=None)
+        return finding.under(None)
     return finding
 
 

@@ -45,7 +45,7 @@ def too_few_digits(evidence: Evidence, passing: dict[str, float]) -> Finding | N
         f"Print with {enough} or %a, or save the tensor."
     )
     limits = {"atol": fixed} if is_fixed else {"rtol": relative}
-    return Finding("digits", text, _accepting(pair, limits) or {"atol": passing["atol"]})
+    return Finding("digits", text).under(_accepting(pair, limits) or {"atol": passing["atol"]})
 
 
 def _digits(text: str) -> tuple[int, int]:

@@ -184,7 +184,7 @@ class Fit:
         places = min(self.wrong, self.elements - self.wrong)  # which are evidence too
         if self.is_whole and (hypothesis.is_known or self.bits + places >= _BITS):
             text = sentence(f"{name} {self._whole_words(tried)}")
-            finding = Finding(kind, text, hypothesis.settings)
+            finding = Finding(kind, text).under(hypothesis.settings)
             return Claim(finding, is_whole=True, is_exact=not self.unequal)
         if self.share < _MOST or self.bits < PARTIAL_BITS or is_fitted:
             return None

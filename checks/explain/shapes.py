@@ -22,7 +22,7 @@ def other_shape(expectation: Expectation, actual: Tensor) -> list[Finding]:
     for settings in islice(fitting, _VERDICTS):
         if passes_under(expectation, actual, settings):
             words = " and ".join(f"{name}={value_text(value)}" for name, value in settings.items())
-            return [Finding("parameter", f"It is the right result for {words}.", settings)]
+            return [Finding("parameter", f"It is the right result for {words}.").under(settings)]
     return []
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..compare.results import Finding, TensorReport, histogram
+from ..compare.results import TensorReport, histogram
 from ..compare.statistics import Element
 
 
@@ -36,7 +36,7 @@ def tensor_json(tensor: TensorReport) -> dict[str, Any]:
         "row_error": tensor.row_error,
         "baseline_error": tensor.baseline_error,
         "jump": tensor.jump,
-        "findings": [_finding(finding) for finding in tensor.findings],
+        "findings": [{**f._asdict(), "text": f.full_text} for f in tensor.findings],
         "notes": tensor.notes,
     }
     if tally := tensor.tally:
@@ -56,11 +56,6 @@ def tensor_json(tensor: TensorReport) -> dict[str, Any]:
             "would_pass": tensor.passing_tolerance,
         }
     return dict(finite(fields, lambda figure: None))
-
-
-def _finding(finding: Finding) -> dict[str, Any]:
-    kind, _, settings = finding
-    return {"kind": kind, "text": finding.full_text, "option": finding.option, "settings": settings}
 
 
 def _element(element: Element) -> Any:
