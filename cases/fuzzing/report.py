@@ -148,6 +148,7 @@ class FuzzReport(CasesReport):
         fields = {
             "passed": self.passed,
             "counts": counts,
+            "flushes_subnormals": self.flushes_subnormals,
             "seed": self.seed,
             "unsteady": self.unsteady,
         }

@@ -80,6 +80,7 @@ def test_backends_and_suites_state_the_flushing(flushing, cli, tmp_path):
         in cli("validate cases suite.toml --backend opencl").out
     )
     assert NOTE in cli("fuzz mul --backend opencl --cases 2").out
+    assert json.loads(cli("fuzz mul --backend opencl --cases 2 --json").out)["flushes_subnormals"]
     for name in ("opencl", "reference"):
         report = json.loads(cli(f"validate cases suite.toml --backend {name} --json").out)
         assert (report["subject"], report["flushes_subnormals"]) == (name, name == "opencl")
