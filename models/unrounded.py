@@ -4,7 +4,7 @@ They follow from the model's inputs for as long as every node on the way is dump
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from .walk import Walk
 _VERSIONS = 4  # of a tensor so small that several readings of its inputs fit the dump
 _READINGS = (_VERSIONS + 1) ** 2  # every way to read two inputs
 _ALIKE = 1 / 32  # of a step
+_SLIGHT = 1 / 8  # of an element's limit; real float32 kernels use about a twentieth
 _RULE = "the float32 result of the unrounded inputs, rounded once"
 
 
@@ -35,6 +36,7 @@ class Unrounded(NamedTuple):
 
     versions: Sequence[Tensor]
     strays: Sequence[Tensor]
+    dumped: Tensor | None = None  # the version that is rounded, unless an earlier one equals it
 
 
 class Fit(NamedTuple):
@@ -65,12 +67,10 @@ class _UnroundedRun(Float32Run[Unrounded]):
             return None
         inputs = self.inputs(node)
         choices = [value.versions for value in inputs.values()]
-        readings = islice(product(*choices), 1 if node.op in SHAPE_READERS else _READINGS)
-        results = [self.compute(index, slot, dict(zip(inputs, x, strict=True))) for x in readings]
-        strays = [
-            self.compute(index, slot, {x: value.strays[run] for x, value in inputs.items()}, run)
-            for run in range(RUNS)
-        ]
+        most = 1 if node.op in SHAPE_READERS else _READINGS
+        readings = [dict(zip(inputs, x, strict=True)) for x in islice(product(*choices), most)]
+        results = [self.compute(index, slot, reading) for reading in readings]
+        strays = self._strays(index, slot, inputs)
         if not check:  # nothing shows whether it was rounded, so that must make no difference
             ways = (*results, *strays, rounded(results[0], dtype))
             return _exact(results[0]) if all(is_same(x, results[0]) for x in ways) else None
@@ -78,14 +78,24 @@ class _UnroundedRun(Float32Run[Unrounded]):
         fits = [_fit(actual, x, limits) for x in results]
         fits.sort(key=lambda fit: (fit.marks.any(), fit.misfit))
         # Another reading stays open if it fits about as well, as on a few elements it may.
-        most = 2 * fits[0].misfit + np.max(limits.peaks)
-        fitting = [fit.nearest for fit in fits if fit.misfit <= most and not fit.marks.any()]
+        worst = 2 * fits[0].misfit + _SLIGHT * np.max(limits.peaks)
+        fitting = [fit.nearest for fit in fits if fit.misfit <= worst and not fit.marks.any()]
         if check.is_measured and (fitting or math.prod(map(len, choices)) <= _READINGS):
             self._settle(check, actual, fits[0], limits)
         if not (fitting and is_narrow(dtype)):
             return None
-        moves = [np.nan_to_num(x.values() - results[0].values()) for x in strays]
+        centre, reading = results[0], readings[results.index(fits[0].centre)]
+        rounded_inputs = {x: _exact(y) for x, y in reading.items() if y is inputs[x].dumped}
+        if len(fitting) == 1 and rounded_inputs:  # which have shed the errors before them
+            centre, strays = fits[0].centre, self._strays(index, slot, inputs | rounded_inputs)
+        moves = [np.nan_to_num(x.values() - centre.values()) for x in strays]
         return _anchored(actual, fitting, moves)
+
+    def _strays(self, index: int, slot: int, inputs: Mapping[str, Unrounded]) -> list[Tensor]:
+        return [
+            self.compute(index, slot, {x: value.strays[run] for x, value in inputs.items()}, run)
+            for run in range(RUNS)
+        ]
 
     def _settle(self, check: Check, actual: Tensor, fit: Fit, limits: RowLimits) -> None:
         expected = Tensor(encode(fit.centre.values(), actual.dtype), actual.dtype)
@@ -116,10 +126,11 @@ def _anchored(actual: Tensor, fitting: Sequence[Tensor], moves: Sequence[Array])
             versions.append(x)
         else:
             lost = np.maximum(lost, gap * step)
-    if not any(is_same(x, widened(actual)) for x in versions):
-        versions.append(widened(actual))
+    dumped = widened(actual)
+    if not any(is_same(x, dumped) for x in versions):
+        versions.append(dumped)
     moves = [np.copysign(np.minimum(np.hypot(move, lost), step), move) for move in moves]
-    return Unrounded(versions, [float32(versions[0].values() + move) for move in moves])
+    return Unrounded(versions, [float32(versions[0].values() + move) for move in moves], dumped)
 
 
 def _fit(actual: Tensor, centre: Tensor, limits: RowLimits) -> Fit:
