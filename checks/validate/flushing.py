@@ -1,19 +1,22 @@
 """Verdicts on our own kernels, on a device that flushes float32 subnormals to zero.
 
-The reference reads and writes subnormals as the device does. No bound is any wider for it.
+The reference flushes inputs, intermediates and results as the device does. No bound is any wider.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
+from ...ops.accuracy import Pointwise
 from ...tensors.dtypes import BFLOAT16, FLOAT32, Array
 from ...tensors.rounding import decode
 from ...tensors.subnormals import FLUSHING, LEAST_NORMAL, are_subnormal
 from ...tensors.tensor import Tensor
 from ..compare.measurement import Measurement
 from .engines import PLAIN
+from .estimates import gather, shares
 from .expectation import Expectation
 
 _FLUSHED_TYPES = (FLOAT32, BFLOAT16)  # the subnormals of narrower floats are normal in float32
@@ -74,9 +77,52 @@ def _unflushed(actual: Tensor, plain: Expectation, flushed: Expectation) -> Tens
     is_flushed = is_tiny & (actual.values() == 0)
     # What is only copied keeps its bits, as the unrotated part of a rope's row does.
     is_copied = _subnormals_of(actual) & (actual.values() == plain.expected.values())
-    if not (is_flushed | is_copied).any():
+    is_right = is_flushed | is_copied | _with_flushed_steps(actual, flushed)
+    if not is_right.any():
         return actual
-    return replace(actual, data=np.where(is_flushed | is_copied, expected.data, actual.data))
+    return replace(actual, data=np.where(is_right, expected.data, actual.data))
+
+
+@dataclass(eq=False, repr=False)
+class _Flusher:
+    """A `Rounder` that flushes the subnormals of the `chosen` intermediates, which it counts."""
+
+    chosen: Sequence[int] = ()
+    count: int = 0
+
+    def __call__(self, value: Array) -> Array:
+        self.count += 1
+        return _flushed(value) if self.count in self.chosen else value
+
+    def inexact(self, value: Array, error: Array | None = None) -> Array:
+        return self(value)
+
+
+def _flushed(values: Array) -> Array:
+    return np.where(are_subnormal(values), 0.0, values)
+
+
+def _with_flushed_steps(actual: Tensor, expectation: Expectation) -> Array:
+    """The elements that are right if some steps of a usual formula for them are flushed.
+
+    Not all need be, since a compiler may fuse a product with the sum after it.
+    """
+    job, is_right = expectation.job, np.zeros(actual.shape, bool)
+    if not (expectation.bound and isinstance(job.accuracy, Pointwise)):
+        return is_right
+    formula = expectation.bound.formula(job, expectation.inputs, PLAIN)
+    at = np.nonzero(np.atleast_1d(shares(actual.values(), formula.evaluate(), actual.dtype) > 1))
+    formula, values = formula.at(at, actual.shape), gather(actual, at, actual.shape)
+    _, *operands = formula.operands.values()
+    estimate, fits = formula.evaluate(), np.zeros(values.size, bool)
+    for steps in job.accuracy.stepwise.values():
+        plain = steps(job.params, counter := _Flusher(), *operands)
+        for chosen in product(*((0, n + 1) for n in range(counter.count))):
+            centre = steps(job.params, _Flusher(chosen), *operands)
+            used = shares(values, estimate._replace(centre=centre), actual.dtype)
+            fits |= (centre != plain) & ((used <= 1) | (values == _flushed(centre)))
+    np.atleast_1d(is_right)[at] = fits
+    return is_right
 
 
 def _may_be_partial_sums(expectation: Expectation, measurement: Measurement) -> bool:
