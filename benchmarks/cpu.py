@@ -27,8 +27,17 @@ CORE = ("conv2d", "min", "div", "tile", "depth_convert")
 PRODUCTS = ("conv2d", "matmul")
 
 
+def wait_until_idle():
+    """The last contender's threads spin for a while: up to a tenth of a second."""
+    for _ in range(100):
+        busy = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - busy < 0.002:
+            return
+
+
 def median_seconds(call, seconds):
-    time.sleep(0.03)  # the last contender's threads spin for a while
+    wait_until_idle()
     call()
     times, end = [], time.perf_counter() + seconds
     while not times or time.perf_counter() < end:

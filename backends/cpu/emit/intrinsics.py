@@ -8,6 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
+from .host import IS_X86
 from .vectors import I32, I64, Lanes, Value
 
 Loop = Callable[..., None]  # what a template returns: a function of int64s for numba to compile
@@ -68,7 +69,12 @@ def _increase(lanes: Lanes, table: Value, index: Value, amount: Value) -> Value:
 
 
 def _observe(lanes: Lanes, table: Value, index: Value) -> Value:
-    return lanes.builder.load_atomic(_word(lanes, table, index), "acquire", 8)
+    return lanes.builder.load_atomic(_word(lanes, table, index), "seq_cst", 8)
+
+
+def _pause(lanes: Lanes) -> None:
+    if IS_X86:
+        lanes.call("llvm.x86.sse2.pause", ir.VoidType())
 
 
 def _invoke(lanes: Lanes, function: Value, *args: Value) -> None:
@@ -80,4 +86,5 @@ get = emitted(Lanes.word, 1, types.int64)  # get(table, index)
 put = emitted(_put)  # put(table, index, *values)
 increase = emitted(_increase, 1, types.int64)  # atomically; gives the old value
 observe = emitted(_observe, 1, types.int64)  # sees all that was written before an increase
+pause = emitted(_pause)  # lets the core's other thread work while this one spins
 invoke = emitted(_invoke)  # invoke(kernel, *arguments)

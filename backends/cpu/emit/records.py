@@ -26,15 +26,15 @@ MUTEX, CONDITION, POOL_BYTES = 384, 512, 640
 
 
 class Run(NamedTuple):
-    """One call. The buffers' addresses follow it, and then counters for each phase: of the tasks
-    finished, and of those claimed from each thread's share."""
+    """One call. Counters follow it: of the tasks finished, and for each phase of those claimed from
+    each thread's share. Last come the buffers' addresses."""
 
     phases: int
     phase_count: int
-    buffer_count: int
+    tasks: int  # of all phases
     threads: int  # that may take part, the caller included
+    local: int  # the offset in SHARED of `local_bytes` for each thread
     local_bytes: int
-    local: int  # the address of scratch, `local_bytes` for each thread
 
 
 class Phase(NamedTuple):
@@ -44,6 +44,7 @@ class Phase(NamedTuple):
     plan: int
     tasks: int
     batch: int = 1  # consecutive tasks that a thread claims at once
+    after: int = 0  # how many tasks, of the phases before it, must be finished for it to start
 
 
 class Tile(NamedTuple):

@@ -1,7 +1,7 @@
 """How threads share a run, in numba. The pool's threads never return to Python, because queueing
 for the GIL would cost them more than many kernels take."""
 
-from .intrinsics import Loop, c_function, helper, increase, invoke, observe, record_at
+from .intrinsics import Loop, c_function, get, helper, increase, invoke, observe, pause, record_at
 from .records import (
     CALLERS,
     CONDITION,
@@ -10,6 +10,7 @@ from .records import (
     MUTEX,
     OPEN_RUN,
     READERS,
+    SHARED,
     WORKERS,
     Phase,
     Run,
@@ -17,7 +18,11 @@ from .records import (
 
 _phase_at, _run_at = record_at(Phase), record_at(Run)
 _PHASE_BYTES, _RUN_BYTES = 8 * len(Phase._fields), 8 * len(Run._fields)
-_SPINS = 500  # a few hundred microseconds of waiting for the next run, before sleeping
+_FINISHED = 0  # a run's first counter
+# Beside a busy thread, such as another library's idle spinner, yielding loses a time slice of
+# milliseconds. So a thread that waits within a run first pauses, for up to about one.
+_PAUSES = 30_000
+_YIELDS = 500  # a few hundred microseconds of waiting for the next run, before sleeping
 
 _yield = c_function("sched_yield")
 _lock, _unlock = c_function("pthread_mutex_lock"), c_function("pthread_mutex_unlock")
@@ -25,16 +30,27 @@ _sleep, _wake_all = c_function("pthread_cond_wait"), c_function("pthread_cond_br
 
 
 @helper
+def _await(counters: int, counter: int, low: int, high: int) -> None:
+    pauses = 0
+    while not low <= observe(counters, counter) <= high:
+        pauses += 1
+        if pauses < _PAUSES:
+            pause()
+        else:
+            _yield()
+
+
+@helper
 def _run_tasks(address: int, thread: int) -> None:
-    """Work as thread number `thread` until the run is done. A latecomer finds no task left."""
-    run, buffers = _run_at(address), address + _RUN_BYTES
-    counters = buffers + 8 * run.buffer_count
+    """Work as thread number `thread` until no task is left to claim."""
+    run, counters = _run_at(address), address + _RUN_BYTES
     if thread >= run.threads:
         return
-    local = run.local + thread * run.local_bytes
+    buffers = counters + 8 * COUNTER_WORDS * (1 + run.phase_count * run.threads)
+    local = get(buffers, SHARED) + run.local + thread * run.local_bytes
     for index in range(run.phase_count):
         phase = _phase_at(run.phases + index * _PHASE_BYTES)
-        finished = index * (run.threads + 1) * COUNTER_WORDS
+        _await(counters, _FINISHED, phase.after, run.tasks)
         # Each thread starts on its own share, whose memory its cache may hold from the phase or the
         # call before, and then steals tasks from the others' shares.
         done = 0
@@ -44,15 +60,14 @@ def _run_tasks(address: int, thread: int) -> None:
                 phase.tasks * share // run.threads,
                 phase.tasks * (share + 1) // run.threads,
             )
-            claimed = finished + (1 + share) * COUNTER_WORDS
-            while start + observe(counters, claimed) < end:
+            claimed = (1 + index * run.threads + share) * COUNTER_WORDS
+            while start < end and start + observe(counters, claimed) < end:
                 first = start + increase(counters, claimed, phase.batch)
                 for task in range(first, min(first + phase.batch, end)):
                     invoke(phase.kernel, phase.plan, task, buffers, local)
                     done += 1
-        increase(counters, finished, done)
-        while observe(counters, finished) < phase.tasks:
-            _yield()
+        if done:
+            increase(counters, _FINISHED, done)
 
 
 @helper
@@ -68,8 +83,7 @@ def _run_as_caller(run: int, pool: int) -> None:
     _run_tasks(run, 0)
     if helped:
         increase(pool, OPEN_RUN, -run)
-        while increase(pool, READERS, 0):  # the run's memory must outlive its last reader
-            _yield()
+        _await(pool, READERS, 0, 0)  # every task is claimed, so the last reader ends the run
     if pool:
         increase(pool, CALLERS, -1)
 
@@ -85,11 +99,11 @@ def _run_as_worker(pool: int) -> None:
         if run:
             _run_tasks(run, thread)
         increase(pool, READERS, -1)
-        spins = 0
-        while observe(pool, EPOCH) == epoch and spins < _SPINS:
-            spins += 1
+        yields = 0
+        while observe(pool, EPOCH) == epoch and yields < _YIELDS:
+            yields += 1
             _yield()
-        if spins == _SPINS:
+        if yields == _YIELDS:
             _lock(pool + MUTEX)
             while observe(pool, EPOCH) == epoch:
                 _sleep(pool + CONDITION, pool + MUTEX)

@@ -64,7 +64,9 @@ def _plan_depthwise(program: Program, launch: Convolve) -> None:
     def value(view: View) -> Expr:
         return factor_value(launch.x, load(view), dtype)
 
-    job = Windows(launch.out, launch.x.view, launch.window, value, 0, fold, planes=groups + 1)
+    job = Windows(
+        launch.out, launch.x.view, launch.window, value, 0, fold, groups + 1, not launch.step
+    )
     plan_windows(program, job)
 
 
@@ -92,7 +94,7 @@ def _staged(
 def _tap_order(launch: Convolve, along_filters: bool) -> Shape:
     """The order of the sum's axes: that of the weights in memory. But integers are multiplied in
     pairs, which must be neighbours in the rows, and a launch's own `step` prescribes C, Kh, Kw."""
-    by_channel = launch.weights.view.strides[-3] == 1
+    by_channel = launch.weights.view.strides[-3] == 1 or launch.window.kernel == (1, 1)
     paired = along_filters and _in_pairs(launch)
     is_free = launch.step in (None, add_byte_products)
     return (-2, -1, -3) if (by_channel or paired) and is_free else (-3, -2, -1)

@@ -147,7 +147,7 @@ def _tile_kernel(work: Pass, tile: Tile, operands: Sequence[Operand], layout: La
 
 
 def _slides(work: Pass, tile: Tile, operands: Sequence[Operand]) -> tuple[int | None, ...]:
-    """The `Layout`'s, if the windows of a tile's rows overlap, as they do with channels last."""
+    """The `Layout`'s, if the windows of a tile's rows overlap along their inner loop."""
     steps = [(operand.row, operand.tap_column) for operand in operands]
     slides = tuple(row // tap if tap and row in (0, tap, 2 * tap) else None for row, tap in steps)
     reads_out = any(step.op == "load" and step.payload == 0 for step in work.formulas[0])

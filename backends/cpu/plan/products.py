@@ -1,7 +1,7 @@
 """Lays a matrix product out for the kernels in `gemm` and `packing`: tables, blocks and scratch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +32,12 @@ from ..runtime.loader import kernel
 from ..runtime.program import Program
 from .loop_nests import SPECIALIZED_ELEMENTS, is_streamed, layout_of, short_stride
 from .passes import lanes_of
+from .tasks import TASKS_PER_THREAD
 
-_DEPTH_BLOCK = 384  # taps that are summed in registers before the sums are stored
-_PANEL_BYTES = 192 << 10  # the packed columns of a task, which stay in the second-level cache
-_SUM_BYTES = 256 << 10  # the partial sums of a task
+# A task's packed columns and partial sums stay in the second-level cache, which is larger where
+# vectors are wider.
+_PANEL_BYTES, _SUM_BYTES = (384 << 10, 384 << 10) if BLOCK_BYTES > 128 else (192 << 10, 256 << 10)
+_COLUMN_BLOCKS = (64, 128, 192, 256, 384, 512, 1024)
 _FEW_ROWS = 24  # with no more rows, packing an image once for each tap costs more than it saves
 _STREAMS, _STREAM_BYTES = 16, 8 << 10  # runs of memory that the hardware prefetches side by side
 _DOT_BYTES = 1 << 20  # of the matrix that a task multiplies by a few vectors
@@ -87,7 +89,7 @@ def plan_product(
             _piece(columns.size, _STREAM_BYTES // dtype.size, width, tasks),
         )
     else:
-        blocks = _blocks(program, dtype, groups, rows.size, columns.size, depth, transposes)
+        blocks = _blocks(program.threads, dtype, groups, rows.size, columns.size, depth, transposes)
     depth_block, row_block, column_block = blocks
     row_side, row_strides = _side(program, rows, row_taps, row_block, ending.views)
     column_side, column_strides = _side(program, columns, column_taps, column_block, ending.views)
@@ -137,7 +139,8 @@ def plan_dots(
     source, depth, groups = columns.view.dtype, rows.taps.size, math.prod(out.shape[:-4])
     value = trace(columns.value(variable("x", source)), scalars)
     widest = min(_DOT_BYTES // (depth * source.size), _SUM_BYTES // (rows.size * dtype.size))
-    column_block = _piece(columns.size, widest, DOT_COLUMNS, _wanted_tasks(program, groups))
+    tasks = ceil_div(TASKS_PER_THREAD * program.threads, groups)
+    column_block = _piece(columns.size, widest, DOT_COLUMNS, tasks)
     row_side, column_side = (
         _side(program, factors, np.zeros(0), block, ending.views)
         for factors, block in ((rows, _piece(rows.size, DOT_ROWS, 1)), (columns, column_block))
@@ -334,31 +337,29 @@ def _piece(size: int, limit: int, unit: int, least: int = 1) -> int:
     return ceil_div(max(size, 1), pieces * unit) * unit
 
 
-def _wanted_tasks(program: Program, groups: int) -> int:
-    """For each group, so that threads which run unevenly have some to steal."""
-    return ceil_div(4 * program.threads, groups) if program.threads > 1 else 1
-
-
 def _blocks(
-    program: Program, dtype: DType, groups: int, height: int, breadth: int, depth: int, kept: bool
+    threads: int, dtype: DType, groups: int, height: int, breadth: int, depth: int, kept: bool
 ) -> tuple[int, int, int]:
     """Taps, rows and columns to take at a time, where a task's sums are all `kept` or need not be.
     Each sum runs in tap order whatever these are."""
-    width = BLOCK_BYTES // dtype.size
-    deepest = _PANEL_BYTES // (_piece(breadth, breadth, width) * dtype.size)  # for few columns
-    depth_block = _piece(depth, max(_DEPTH_BLOCK, deepest), 16)
-    wanted_tasks = _wanted_tasks(program, groups)
-    widest = min(1024, _PANEL_BYTES // (depth_block * dtype.size))
-    # Each block of rows packs the columns anew, so it should have 256 rows or more.
-    tall_blocks = max(1, min(wanted_tasks, height // 256))
-    column_block = _piece(
-        breadth, widest, width, min(wanted_tasks // tall_blocks, ceil_div(breadth, 64))
-    )
-    other_tasks = groups * ceil_div(breadth, column_block)
-    tallest = _SUM_BYTES // (column_block * dtype.size) if kept or depth > depth_block else 1024
-    row_tasks = 1
-    if other_tasks < 4 * program.threads:
-        # So few tasks balance well only if their number is a multiple of the threads'.
-        unit = program.threads // math.gcd(program.threads, other_tasks)
-        row_tasks = min(max(1, tall_blocks // unit) * unit, max(1, height // 32))
-    return depth_block, _piece(height, tallest, BLOCK_ROWS, row_tasks), column_block
+
+    def candidates() -> Iterator[tuple[int, int, int]]:
+        width = BLOCK_BYTES // dtype.size
+        for columns in {_piece(breadth, widest, width) for widest in _COLUMN_BLOCKS}:
+            taps = _piece(depth, _PANEL_BYTES // (columns * dtype.size), 16)
+            tallest = _SUM_BYTES // (columns * dtype.size) if kept or depth > taps else 1024
+            across = groups * ceil_div(breadth, columns)
+            for pieces in {1, *(rounds * threads // across for rounds in (1, 2, 3, 4))}:
+                yield taps, _piece(height, tallest, BLOCK_ROWS, pieces), columns
+
+    def cost(blocks: tuple[int, int, int]) -> float:
+        """Fitted on 2 cores of a Zen 5 and 16 of a Sapphire Rapids, in multiplications."""
+        passes, down, across = map(ceil_div, (max(depth, 1), height, breadth), blocks)
+        rows, columns, tasks = height / down, breadth / across, groups * down * across
+        packing, reading, storing = 15 * columns * depth, 6 * rows * depth, 8 * rows * columns
+        task = rows * columns * depth + packing + reading + passes * storing + 20_000
+        # Cores run unevenly, and the last to end is late by a part of a task.
+        rounds = 0.7 * max(1, tasks / threads) + 0.3 * ceil_div(tasks, threads)
+        return task * (rounds + (1 - 1 / threads) ** 2 * 0.6)
+
+    return min(sorted(candidates()), key=cost)

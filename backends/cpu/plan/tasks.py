@@ -15,6 +15,7 @@ from .loop_nests import LONG_ROW_BYTES, SPECIALIZED_ELEMENTS, plan_loop_nest, tr
 from .passes import Pass, mapping
 
 TASK_ELEMENTS = 1 << 16
+TASKS_PER_THREAD = 3  # so that threads which run unevenly have some to steal
 _FUSED_ELEMENTS = 1 << 12  # a task of several passes should stay in the first-level cache
 _RUN_BYTES = 16 << 10  # of repeated rows, made once and then copied
 _TRANSPOSED_ROWS = 64  # rows that a task of a transposition takes at least
@@ -99,7 +100,12 @@ def plan_fused(
     item_elements = max(
         math.prod(work.shape[len(sizes) : len(work.shape) - work.taps]) for work in passes
     )
-    items = max(least, (TASK_ELEMENTS if len(passes) == 1 else _FUSED_ELEMENTS) // item_elements)
+    task_elements = TASK_ELEMENTS if len(passes) == 1 else _FUSED_ELEMENTS
+    # Every thread should get some tasks. But a reduction's blocks decide the order of its sums.
+    if not any(work.horizontal for work in passes):
+        share = math.prod(sizes) * item_elements // (TASKS_PER_THREAD * program.threads)
+        task_elements = min(task_elements, max(share, _FUSED_ELEMENTS))
+    items = max(least, task_elements // item_elements)
     if interleaved:
         items = max(work.lanes for work in passes if work.taps)
         axis = len(sizes) - 1
@@ -139,9 +145,10 @@ def plan_fused(
         program.add(Phase(kernel("loop_nests"), plan, tasks, batch), cycles)
 
     whole, rest = divmod(sizes[axis], block)
-    add_blocks(0, whole, block)
-    if rest:
-        add_blocks(whole * block, 1, rest)
+    with program.together():
+        add_blocks(0, whole, block)
+        if rest:
+            add_blocks(whole * block, 1, rest)
 
 
 def _with_prefetching(

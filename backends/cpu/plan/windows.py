@@ -30,6 +30,7 @@ class Windows:
     fill: float
     fold: Callable[[View, View], Pass]
     planes: int
+    in_any_order: bool = True  # whether a window's taps may be folded so
 
 
 def plan_pool(program: Program, launch: Pool) -> None:
@@ -64,11 +65,22 @@ def plan_windows(program: Program, job: Windows) -> None:
         _plan_across_planes(program, job, outer, inner)
     elif maps and row * reach <= 8 * _BAND_ELEMENTS:
         rows = max(4 * window.stride[0], reach, _BAND_ELEMENTS // max(row, 1)) // window.stride[0]
-        for region in _regions(out.shape[-2], x.shape[-2], window, rows):
-            _plan_bands(program, job, outer, inner, *region)
+        with program.together():
+            for region in _regions(out.shape[-2], x.shape[-2], window, rows):
+                _plan_bands(program, job, outer, inner, *region)
     else:
-        for work in (*map(mapping, maps), job.fold(out, window.taps(padded, out.shape))):
+        fold = _for_sliding(job, job.fold(out, window.taps(padded, out.shape)))
+        for work in (*map(mapping, maps), fold):
             plan_single(program, work)
+
+
+def _for_sliding(job: Windows, fold: Pass) -> Pass:
+    """Where vectors run along x's rows, neighbouring rows share the loads of a window's column. So
+    that becomes the inner loop."""
+    along_rows = memory_order(job.x)[-1] == job.x.rank - 1
+    if not (job.in_any_order and along_rows and job.window.kernel[0] > 1):
+        return fold
+    return fold.map_views(lambda view: view.transpose(*range(view.rank - 2), -1, -2))
 
 
 def _plan_across_planes(program: Program, job: Windows, outer: list[int], inner: list[int]) -> None:
@@ -113,7 +125,7 @@ def _plan_bands(
     fold = job.fold(out, stand_in).map_views(
         lambda view: taps if view.buffer is stand_in.buffer else banded(view)
     )
-    passes = [work.with_leading(shared) for work in (*map(mapping, maps), fold)]
+    passes = [work.with_leading(shared) for work in (*map(mapping, maps), _for_sliding(job, fold))]
     plan_fused(program, passes, len(shared), [padded.buffer] if maps else [])
 
 
@@ -159,7 +171,8 @@ def plan_staging(program: Program, maps: Sequence[Map], order: Sequence[int]) ->
     plane = sum(math.prod(work.shape[-2:]) for work in passes)
     if len(passes) > 1 and list(order) == sorted(order) and plane <= TASK_ELEMENTS:
         plan_fused(program, passes, len(order) - 2)
-    else:
+        return
+    with program.together():
         for work in passes:
             plan_single(program, work)
 

@@ -4,7 +4,8 @@ import ctypes
 import os
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -31,6 +32,8 @@ from .loader import kernel
 
 _CYCLES_PER_THREAD = 40_000  # with less work than this, waking a thread costs more than it saves
 _KEPT_SCRATCH = 128 << 20  # bytes that a thread holds on to, to spare the next call's page faults
+# `x.ctypes.data` at a fifth of the cost: in numpy's ABI it follows the object's header.
+_pointer_at, _DATA = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class Program:
@@ -40,7 +43,9 @@ class Program:
         self.threads = threads
         self.cycles = 0.0
         self.scratch_bytes = {SHARED: 0, LOCAL: 0}
-        self._phases: list[int] = []
+        self._phases: list[Phase] = []
+        self._tasks = 0
+        self._together_after: int | None = None
         self._places: dict[Buffer, tuple[int, int]] = {}
         self._tables: dict[bytes, Array] = {}
         self._reserved = {SHARED: 0, LOCAL: 0}
@@ -83,32 +88,44 @@ class Program:
         return start + view.buffer.nbytes + (SLACK if number == SHARED else 0)
 
     def add(self, phase: Phase, cycles: float) -> None:
-        self._phases.extend(phase)
+        after = self._tasks if self._together_after is None else self._together_after
+        self._phases.append(phase._replace(after=after))
+        self._tasks += phase.tasks
         self.cycles += cycles
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The phases added within do not wait for each other."""
+        outer = self._together_after
+        self._together_after = self._tasks if outer is None else outer
+        yield
+        self._together_after = outer
 
     def seal(self) -> None:
         """End the planning, and settle how many threads the work is worth."""
-        self._phase_count = len(self._phases) // len(Phase._fields)
-        self._address = self.table(self._phases)
-        self._threads_used = max(1, min(self.threads, int(self.cycles // _CYCLES_PER_THREAD)))
-        self._counters = bytes(8 * COUNTER_WORDS * (self._threads_used + 1) * self._phase_count)
+        threads = max(1, min(self.threads, int(self.cycles // _CYCLES_PER_THREAD)))
+        phases, local_bytes = self._phases, self.scratch_bytes[LOCAL]
+        self._workers, self._nbytes = (
+            threads - 1,
+            self.scratch_bytes[SHARED] + threads * local_bytes,
+        )
+        run = Run(
+            phases=self.table(phases),
+            phase_count=len(phases),
+            tasks=self._tasks,
+            threads=threads,
+            local=self.scratch_bytes[SHARED],
+            local_bytes=local_bytes,
+        )
+        self._head = array("q", [*run, *[0] * COUNTER_WORDS * (1 + threads * len(phases)), 0])
 
     def run(self, arrays: Sequence[Array]) -> None:
         """One native call, during which ctypes frees the GIL."""
-        threads, local_bytes = self._threads_used, self.scratch_bytes[LOCAL]
-        shared_bytes = self.scratch_bytes[SHARED]
-        _memory, shared = _scratch(shared_bytes + threads * local_bytes)  # held until the return
-        buffers = [0, shared, *map(_address, arrays)]
-        local = shared + shared_bytes
-        run = Run(self._address, self._phase_count, len(buffers), threads, local_bytes, local)
-        words = array("q", (*run, *buffers))
-        words.frombytes(self._counters)
-        _entry()(words.buffer_info()[0], _pool().with_threads(threads - 1) if threads > 1 else 0)
-
-
-def _address(x: Array) -> int:
-    """`x.ctypes.data` at a fifth of the cost: in numpy's ABI it follows the object's header."""
-    return ctypes.c_size_t.from_address(id(x) + object.__basicsize__).value
+        _memory, shared = _scratch(self._nbytes)  # held until the return
+        words = self._head + array(
+            "q", [shared, *[_pointer_at(id(x) + _DATA).value for x in arrays]]
+        )
+        _entry()(words.buffer_info()[0], self._workers and _pool().with_threads(self._workers))
 
 
 @cache
@@ -128,7 +145,7 @@ def _scratch(nbytes: int) -> tuple[Array, int]:
     scratch = _thread_scratch.kept
     if nbytes and scratch[0].size < nbytes + LINE_BYTES:
         memory = np.empty(nbytes + LINE_BYTES, np.uint8)
-        scratch = memory, ceil_div(_address(memory), LINE_BYTES) * LINE_BYTES
+        scratch = memory, ceil_div(memory.ctypes.data, LINE_BYTES) * LINE_BYTES
         if nbytes <= _KEPT_SCRATCH:
             _thread_scratch.kept = scratch
     return scratch
