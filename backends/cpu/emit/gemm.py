@@ -14,7 +14,7 @@ from .formulas import Reader, evaluate, scalar_reader
 from .host import BLOCK_BYTES, BLOCK_ROWS, PREFETCHED_ROWS, VECTOR_BYTES
 from .intrinsics import Loop, emitted, get, helper, invoke, record_at, stack
 from .outer_loops import base_address
-from .packing import locate, packing_at, side_at
+from .packing import coordinates, locate, packing_at, side_at
 from .records import Conversion, Product
 from .strips import (
     Strip,
@@ -63,7 +63,8 @@ def product(dtype: DType, step: Formula, in_place: bool) -> Loop:
         out, direct, target = epilogue_operand_at(epilogue.operands), 0, 0
         if finishes:
             direct = direct_columns(epilogue, strip) // width
-            target = element(epilogue, out, strip.group, strip.top, strip.left, buffers)
+            down, across = coordinates(rows, strip.top), coordinates(columns, strip.left)
+            target = element(out, strip.group, down, across, buffers)
         for panel in range(-(-strip.breadth // width)):
             prefetched_rows = strip.height if finishes and epilogue.prefetches else 0
             for line in range(prefetched_rows):

@@ -13,6 +13,8 @@ from .intrinsics import Loop, emitted, get, helper, put, record_at
 from .records import NO_TAP, Packing, Side
 from .vectors import I1, I64, Lanes, Value, element_type
 
+Coordinates = tuple[int, int, int]  # along a side's three axes
+
 packing_at, side_at = record_at(Packing), record_at(Side)
 _RUN_BYTES = min(LINE_BYTES, BLOCK_BYTES)  # what one copy writes
 _PREFETCH_TAPS = 6  # taps often lie a page or more apart, where no hardware prefetcher follows
@@ -79,7 +81,9 @@ def packing(source: DType, value: Formula, pairs: bool, stride: int | None, dens
 
 
 @helper
-def coordinates(side: Side, index: int) -> tuple[int, int, int]:
+def coordinates(side: Side, index: int) -> Coordinates:
+    if index < side.inner:  # spares the divisions
+        return 0, 0, index
     rest, inner = divmod(index, side.inner)
     outer, middle = divmod(rest, side.middle)
     return outer, middle, inner

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .host import BLOCK_ROWS, LINE_BYTES
 from .intrinsics import get, helper, invoke, put, record_at, stack
 from .outer_loops import operand_table
-from .packing import coordinates, side_at
+from .packing import Coordinates, coordinates, side_at
 from .records import (
     OPERAND_WORDS,
     PIECE_BYTES,
@@ -61,11 +61,10 @@ def convert(plan: Conversion, start: int, height: int, count: int, rows: int, lo
 
 @helper
 def element(
-    plan: Epilogue, view: EpilogueOperand, group: int, row: int, column: int, buffers: int
+    view: EpilogueOperand, group: int, row: Coordinates, column: Coordinates, buffers: int
 ) -> int:
     """The address of one of the epilogue's operands at a row and column."""
-    i, j, k = coordinates(side_at(plan.rows), row)
-    p, q, r = coordinates(side_at(plan.columns), column)
+    (i, j, k), (p, q, r) = row, column
     address = get(buffers, view.buffer) + get(view.groups, group)
     address += i * view.row_outer + j * view.row_middle + k * view.row_inner
     return int(address + p * view.column_outer + q * view.column_middle + r * view.column_inner)
@@ -95,12 +94,13 @@ def finish(
     row = 0
     while row < height:
         tall = min(height - row, rows.run - (top + row) % rows.run)
-        column = skip
+        column, down = skip, coordinates(rows, top + row)
         while column < breadth:
             wide = min(breadth - column, columns.run - (left + column) % columns.run)
+            across = coordinates(columns, left + column)
             for index in range(epilogue.operand_count):
                 view = epilogue_operand_at(epilogue.operands + index * _EPILOGUE_OPERAND_BYTES)
-                place = element(epilogue, view, group, top + row, left + column, buffers)
+                place = element(view, group, down, across, buffers)
                 _put_operand(table, index, place, view.row_inner, view.column_inner)
             _put_operand(table, 1, sums + row * pitch + column * size, pitch, size)
             _put_tile(tile, tall, wide, epilogue.streaming)
