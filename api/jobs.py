@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,19 +27,23 @@ def bind_call(
     Once large arrays have emptied the caches, each step of binding takes microseconds, so a call
     on plain arrays is recognized by their headers.
     """
-    operator = find_operator(op)
     headers = [(x.dtype, x.shape) for x in positional if type(x) is np.ndarray]
-    is_plain = len(headers) == len(positional) and not any(map(operator.has_operand, keywords))
+    is_plain = len(headers) == len(positional) and not _names_operands(op, *keywords)
     key = _key(op, headers, keywords, quant) if is_plain else None
     if jobs := _jobs.get(key):
         pairs = zip(positional, jobs[0].inputs, strict=True)
         return jobs, [Tensor(x, spec.dtype, spec.quant) for x, spec in pairs]
-    named, params = split_arguments(operator, positional, keywords)
+    named, params = split_arguments(find_operator(op), positional, keywords)
     jobs = bind_outputs(op, named, params, quant)
     tensors = operands(jobs[0], named)
     if key and [id(x.data) for x in tensors] == list(map(id, positional)):
         _jobs[key] = jobs
     return jobs, tensors
+
+
+@lru_cache(_REMEMBERED)
+def _names_operands(op: str, *keywords: str) -> bool:
+    return any(map(find_operator(op).has_operand, keywords))
 
 
 def _key(op: str, headers: Iterable[object], params: object, quant: object) -> object:

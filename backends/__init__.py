@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -70,6 +70,7 @@ def backends_for(op: Operator) -> tuple[str, ...]:
     return tuple(_MODULES) if op.kernel else ("reference",)
 
 
+@lru_cache(64)
 def resolve(job: Job, name: str, device: str | None, threads: int | None) -> str:
     """The backend that a name stands for, if it can run the job. `auto` goes by the job alone."""
     check_choice(name, device, threads)
