@@ -32,13 +32,13 @@ def by_filter(view: View, out: View) -> View:
 
 
 def zero_point_corrections(
-    launch: Convolve, x_shift: int = 0, weight_shift: int = 0
+    launch: Convolve, x_sum: Callable[[Expr], Expr], weight_sum: Callable[[Expr], Expr]
 ) -> tuple[list[Reduce | Pool], Callable[[Expr], Expr]]:
     """The launches and the finish for a product of codes, x padded by its zero point p:
 
     sum (x - p)(w - q) = sum x w - p sum w - q sum (x - p).
 
-    The shifts are what was added to a factor's codes, and so to its zero point.
+    A stored element may hold several codes. The functions give its sum of x - p, or of w, as int32.
     """
     x, weights, out = launch.x, launch.weights, launch.out
     launches: list[Reduce | Pool] = []
@@ -50,19 +50,14 @@ def zero_point_corrections(
         launches.append(_plain(sums, view.shape, folded, Fold(Expr.__add__, 0, lambda: term), term))
         return sums
 
-    def shifted(value: Expr | None, shift: int) -> Expr:
-        if value is None:
-            return literal(shift, INT32)
-        return value.to(INT32) + shift if shift else value.to(INT32)
-
-    if x.zero_point is not None or x_shift:
-        sums = sum_over(weights.view, shifted(load(weights.view), weight_shift), -3, -2, -1)
-        corrections.append(shifted(x.zero_point, x_shift) * load(by_filter(sums, out)))
-    if weights.zero_point is not None or weight_shift:
-        pixels = sum_over(x.view, factor_value(x, load(x.view), INT32), -3)
+    if x.zero_point is not None:
+        sums = sum_over(weights.view, weight_sum(load(weights.view)), -3, -2, -1)
+        corrections.append(x.zero_point.to(INT32) * load(by_filter(sums, out)))
+    if weights.zero_point is not None:
+        pixels = sum_over(x.view, x_sum(load(x.view)), -3)
         sums = scratch(INT32, (*pixels.shape[:-2], *out.shape[-2:]))
         launches.append(Pool(sums, pixels, launch.window, _same, Expr.__add__, 0, _same))
-        zero_point = shifted(weights.zero_point, weight_shift)
+        zero_point = weights.zero_point.to(INT32)
         corrections.append(remap(zero_point, lambda view: by_filter(view, out)) * load(sums))
     return launches, lambda total: launch.finish(total - sum(corrections) if corrections else total)
 

@@ -18,6 +18,7 @@ class Device:
     subnormals: bool
     exact_division: bool  # and square root
     matrix_units: bool  # NVIDIA's, from compute capability 8.0
+    warpgroups: bool  # whether those are Hopper's, which four teams can drive at once
     rusticl_version: int  # Mesa's major one, whose faults common.cl avoids; 0 for other drivers
     # Kernels for a GPU are unrolled and share work within a group. A CPU gains little from
     # either, and takes much longer to compile them.

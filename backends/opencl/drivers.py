@@ -174,7 +174,9 @@ def query(handle: Any) -> Device:
     extensions = handle.extensions.split()
     most = min(256, handle.max_work_group_size, handle.max_work_item_sizes[0])
     gpu = bool(handle.type & cl.device_type.GPU)
-    nvidia = handle.platform.name == "NVIDIA CUDA"
+    capability = 0, 0
+    if handle.platform.name == "NVIDIA CUDA":
+        capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
     rusticl = handle.platform.name == "rusticl"
     rounding = cl.device_fp_config
     return Device(
@@ -188,11 +190,16 @@ def query(handle: Any) -> Device:
         float64="cl_khr_fp64" in extensions,
         subnormals=_has_subnormals(handle),
         exact_division=bool(handle.single_fp_config & rounding.CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        matrix_units=nvidia and handle.compute_capability_major_nv >= 8,
-        rusticl_version=int(handle.driver_version.split(".")[0]) if rusticl else 0,
+        matrix_units=capability >= (8, 0),
+        warpgroups=capability == (9, 0) and _version(handle) >= 550,  # PTX 8.4 mixes int8 and uint8
+        rusticl_version=_version(handle) if rusticl else 0,
         gpu=gpu,
         specialized_outputs=1 << (17 if gpu else 14),
     )
+
+
+def _version(handle: Any) -> int:
+    return int(handle.driver_version.split(".")[0])
 
 
 def kernel_limits(kernel: Any, handle: Any) -> tuple[int, int]:

@@ -15,15 +15,13 @@ from ...ops.kernel.expr import Expr, literal, load, remap, trace, variable
 from ...ops.kernel.launches import Convolve, Factor, Launch, Map, RowsColumns, Window
 from ...ops.kernel.numerics import add_product, widen
 from ...ops.kernel.views import View, constant
-from ...tensors.dtypes import BFLOAT16, FLOAT16, FLOAT64, INT8, INT16, UINT8, Array
+from ...tensors.dtypes import FLOAT64, INT16, INT32, Array
 from ..integers import ceil_div
-from ..staging import by_filter, distinct, scratch_like, zero_point_corrections
-from . import tiles
+from ..staging import by_filter, distinct, factor_value, scratch_like, zero_point_corrections
+from . import ptx, tiles
 from .device import VECTOR_BYTES, Device
 from .source import Dispatch, KernelBuilder, c_type
 from .walks import COLUMN, OUT, ROW, Axis, Walk, axes_of, merged, runs, tiled
-
-_PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16", INT8: "s8", UINT8: "u8"}
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,9 @@ def lower(device: Device, launch: Convolve) -> list[Launch | Dispatch]:
         for axis in (-2, -1):  # what a stride skips is not packed
             x = x.slice(axis, 0, out.shape[axis], window.stride[axis])
         window, span = Window((1, 1)), (out.shape[-2], out.shape[-1])
-    if thin := _is_thin(device, launch):
+    thin = _is_thin(device, launch)
+    # The portable step gains more from packed factors than packing costs.
+    if thin or (_uses_matrix_units(device, launch) and _needs_no_packing(launch)):
         packs, x, weights = [], _as_chunks(x), _as_chunks(launch.weights.view)
     else:
         pack, x, weights = _pack(device, launch, x, span, window.before)
@@ -120,7 +120,9 @@ def lower(device: Device, launch: Convolve) -> list[Launch | Dispatch]:
         _Side((-4, -2, -1), by_pixel, _offsets(x, (-5, -2, -1))),
         _Side((-3,), by_filter(weights, out), _offsets(weights, (-3, -2, -1))),
     ]
-    sums, finish = zero_point_corrections(launch)
+    sums, finish = zero_point_corrections(
+        launch, lambda code: factor_value(launch.x, code, INT32), lambda code: code.to(INT32)
+    )
     launch = launch._replace(finish=finish)
     if thin:
         return [*sums, _multiply_thin(device, launch, sides)]
@@ -209,7 +211,7 @@ def _packing_walk(kernel: KernelBuilder, packed: View, source: View, padded: boo
 
 def _uses_matrix_units(device: Device, launch: Convolve) -> bool:
     factors = launch.x, launch.weights
-    return device.matrix_units and all(factor.view.dtype in _PTX_TYPES for factor in factors)
+    return device.matrix_units and all(factor.view.dtype in ptx.TYPES for factor in factors)
 
 
 def _multiply_thin(device: Device, launch: Convolve, sides: list[_Side]) -> Dispatch:
@@ -238,6 +240,20 @@ def _multiply(device: Device, launch: Convolve, sides: list[_Side]) -> list[Laun
     ]
 
 
+def _step(
+    device: Device, launch: Convolve, sides: Sequence[_Side], tile: tiles.Tile
+) -> tuple[list[str], dict[str, str]]:
+    """The templates that fill and multiply a stage, and their macros."""
+    if not _uses_matrix_units(device, launch):
+        return ["step"], {}
+    rows, columns = (side.first_chunks.dtype for side in sides)
+    # Only windows read a chunk twice, and other copies are faster past the first-level cache.
+    caching = {"CACHING": '"cg"' if launch.window.kernel == (1, 1) else '"ca"'}
+    if tile.warpgroups:
+        return ["copies", "step_wgmma"], caching | ptx.wgmma_macros(rows, columns, tile.columns)
+    return ["copies", "step_mma"], caching | ptx.mma_macros(rows, columns)
+
+
 def _dispatch(
     device: Device,
     launch: Convolve,
@@ -247,19 +263,16 @@ def _dispatch(
 ) -> Dispatch:
     """The launch's out has a first axis for the parts of the sums."""
     out, dtype, parts = launch.out, launch.accumulator, launch.out.shape[0]
-    matrix = _uses_matrix_units(device, launch)
-    kernel = KernelBuilder(device, out, "runs", "step_mma" if matrix else "step", "tile", template)
+    step, macros = _step(device, launch, sides, tile)
+    kernel = KernelBuilder(device, out, "runs", *step, "tile", template)
     total, a, b = (variable(name, dtype) for name in ("total", "a", "b"))
     kernel.formula("finish", launch.finish(total), total)
     kernel.formula("accumulate", add_product(total, a, b), total, a, b)
     kernel.define(TOTAL=c_type(dtype), SLOTS=tile.rows + tile.columns, DEPTH=tile.depth)
     kernel.define(TILE_ROWS=tile.rows, TILE_COLUMNS=tile.columns, STAGES=tile.stages)
     kernel.define(ROWS=tile.item_rows, COLUMNS=tile.item_columns)
-    if matrix:
-        factors = ".".join(_PTX_TYPES[side.first_chunks.dtype] for side in sides)
-        depth, kind, register = (16, "f32", "f") if dtype.is_float else (32, "s32", "r")
-        kernel.define(MMA=f'"m16n8k{depth}.row.col.{kind}.{factors}.{kind}"')
-        kernel.define(REGISTER=f'"+{register}"')
+    in_place = all((np.diff(side.offsets) == 1).all() for side in sides)
+    kernel.define(SHARERS=tile.depth if in_place and macros else 1, **macros)
 
     stored = OUT + len(kernel.views)  # the tracks that the finish needs
     chunks = len(sides[0].offsets)

@@ -24,6 +24,7 @@ from ..integers import ceil_div, floor_power_of_two
 from .device import Device
 from .drivers import describe, describe_devices, find_device, kernel_limits, opencl, query
 from .plans import plan
+from .ptx import HOPPER_ONLY, for_hopper
 from .source import Dispatch
 from .transfers import Transfers
 
@@ -182,7 +183,11 @@ class OpenCLBackend:
                 options.append("-cl-denorms-are-zero")
             # NVIDIA's build log is never empty.
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                kernel = cl.Kernel(program.build(options), "run")
+                program = program.build(options)
+                if HOPPER_ONLY in dispatch.source:
+                    binaries = [for_hopper(ptx) for ptx in program.binaries]
+                    program = cl.Program(self._context, program.devices, binaries).build(options)
+                kernel = cl.Kernel(program, "run")
             # Left to find out each argument's kind at each call, pyopencl is several times slower.
             kernel.set_scalar_arg_dtypes(
                 [None if isinstance(a, Buffer) else f"V{len(a)}" for a in dispatch.arguments]

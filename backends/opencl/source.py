@@ -103,8 +103,11 @@ def _function(
     lines = [f"INLINE {c_type(formula[-1].dtype)} {name}_of(VIEWS, Item item{declared}) {{"]
     for number, step in enumerate(formula):
         kind, value = c_type(step.dtype), _spell(formula, step)
-        if not subnormals and step.dtype is FLOAT32 and step.op in ("load", "take", "bitcast"):
-            value = f"flushed({value})"
+        if not subnormals and step.dtype is FLOAT32:
+            if step.op in ("load", "take", "bitcast"):
+                value = f"flushed({value})"
+            elif step.op == "erf":
+                value = f"flushing_{value}"
         lines.append(f"  const {kind} t{number} = ({kind})({value});")
     call = f"{name}_of({', '.join(['PASS_VIEWS', 'item', *every])})"
     return "\n".join(

@@ -19,6 +19,7 @@ class Tile(NamedTuple):
     speed: float  # on a busy device, relative to the first tile of its list
     resident: int = 1  # groups that a compute unit runs at once, in about the time of one
     teams: int = 1  # that take turns along the sum, in thin.cl
+    warpgroups: bool = False  # whether its step is step_wgmma.cl
 
     @property
     def group_size(self) -> int:
@@ -45,6 +46,10 @@ MATRIX = (
     Tile(64, 128, 8, 8, 4, 3, speed=0.77),
     Tile(64, 64, 8, 8, 4, 4, speed=0.7),
 )
+
+
+def for_warpgroups(tile: Tile) -> Tile:
+    return tile._replace(item_rows=2, item_columns=tile.columns // 4, depth=8, warpgroups=True)
 
 
 def thin(device: Device, matrix: bool, code: DType, rows: int) -> Tile:
@@ -86,4 +91,6 @@ def choose(
     tile, parts = min(((tile, parts) for tile in fitting for parts in splits), key=cost)
     if not matrix:  # the portable step widens its chunks, so a stage holds fewer
         tile = tile._replace(depth=max(1, tile.depth * code.size // total.size))
+    elif device.warpgroups and device.group_size >= 256 and tile.columns > 64:
+        tile = for_warpgroups(tile)  # a narrower one waits for memory, and gains nothing
     return tile, parts

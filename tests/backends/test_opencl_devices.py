@@ -49,6 +49,10 @@ def test_a_flushing_device_passes_but_the_same_output_from_a_user_fails(flushing
     assert not tensorop.validate(op, a, b, actual=tensorop.run(op, a, b, backend="opencl"))
 
 
+def test_erf_of_tiny_normal_numbers_survives_flushing(flushing):
+    assert tensorop.validate("erf", np.geomspace(1e-37, 1, 500, dtype=F32), backend="opencl")
+
+
 def test_flushing_spares_what_is_copied_and_what_is_normal(flushing):
     assert (
         tensorop.run("tile", EDGES, multiples=1, backend="opencl").data.tobytes() == EDGES.tobytes()

@@ -11,13 +11,14 @@ import pytest
 from conftest import available
 
 from tensorop.backends import execute, open_backend
-from tensorop.backends.opencl import OpenCLBackend, drivers, plans, tiles, transfers
+from tensorop.backends.opencl import OpenCLBackend, drivers, plans, ptx, tiles, transfers
 from tensorop.ops import find_operator
 from tensorop.ops.kernel.expr import apply, load, take
 from tensorop.ops.kernel.launches import Convolve, Factor, Fold, Map, Pool, Reduce, Window, copy
 from tensorop.ops.kernel.numerics import greater
 from tensorop.ops.kernel.views import argument
 from tensorop.tensors.dtypes import FLOAT32, INT32, parse_dtype
+from tensorop.tensors.errors import Unsupported
 from tensorop.tensors.quant import parse_quant
 from tensorop.tensors.rounding import encode
 from tensorop.tensors.subnormals import are_subnormal
@@ -191,7 +192,7 @@ CONVOLUTIONS = {
     "subsampled": (PRODUCT, (1, 19, 9, 8), (18, 19, 1, 1), {"stride": 2}),
     "grouped": (PRODUCT, (1, 7, 9, 16), (34, 2, 2, 8), {"groups": 2, "stride": (1, 2)} | NHWC),
     "float16": (PRODUCT, (1, 9, 5, 7), (19, 9, 2, 2), {"dtype": "float16"}),
-    "bfloat16": (PRODUCT, (1, 4, 5, 40), (20, 1, 1, 40), {"dtype": "bfloat16"} | NHWC),
+    "bfloat16": (PRODUCT, (1, 4, 5, 42), (20, 1, 1, 42), {"dtype": "bfloat16"} | NHWC),
     "float64": (PRODUCT, (1, 5, 5, 7), (19, 5, 2, 2), {"dtype": "float64"}),
     "codes": (CORRECTED, (1, 18, 4, 5), (17, 18, 2, 2), {"pad": 1} | CODES),
     "raw codes": (CORRECTED, (1, 5, 5, 3), (17, 3, 3, 3), {"pad": 1} | RAW_CODES | NHWC),
@@ -231,10 +232,23 @@ def test_every_tile_that_the_device_may_get(monkeypatch):
     forms = [(tile, "float32") for tile in tiles.PORTABLE]
     if backend().device.matrix_units:
         forms += [(tile, "float16") for tile in tiles.MATRIX]
+    if backend().device.warpgroups:
+        forms += [(tiles.for_warpgroups(tile), "float16") for tile in tiles.MATRIX]
     for tile, dtype in forms:
         monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: (tile, 1))
-        shapes = (1, 90, 1, tile.rows + 1), (tile.columns + 1, 90, 1, 1)
+        shapes = (1, 300, 1, tile.rows + 1), (tile.columns + 1, 300, 1, 1)
         check_convolution(*convolution(*shapes, dtype), PRODUCT)
+        if dtype == "float16":  # matrix units read aligned factors in place
+            shapes = (1, 1, tile.columns + 1, 304), (tile.rows + 1, 1, 1, 304)
+            check_convolution(*convolution(*shapes, **HALF, **NHWC), ["gemm"])
+            check_convolution(*convolution(*shapes, **CODES, **NHWC), [*CORRECTED[:3], "gemm"])
+
+
+def test_hopper_instructions_are_restored_or_the_program_is_refused():
+    text = f".target sm_90, texmode_independent\n{ptx.HOPPER_ONLY}wgmma.fence;".encode()
+    assert ptx.for_hopper(text) == b".target sm_90a, texmode_independent\nwgmma.fence;"
+    with pytest.raises(Unsupported, match="PTX"):
+        ptx.for_hopper(b"\x7fELF")
 
 
 @pytest.mark.parametrize("exact_division", [False, None], ids=["in integers", "as queried"])

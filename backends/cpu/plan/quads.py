@@ -5,10 +5,10 @@ Four channels become one int32, and the product of those runs as any other with 
 
 from functools import partial
 
-from ....ops.kernel.expr import Expr, Operand, apply, literal, load, remap, trace
-from ....ops.kernel.launches import Convolve, Factor, Reduce, RowsColumns
+from ....ops.kernel.expr import Expr, apply, literal, load, remap, trace
+from ....ops.kernel.launches import Convolve, Factor, Map, Reduce, RowsColumns
 from ....ops.kernel.views import View
-from ....tensors.dtypes import INT8, INT32, UINT8
+from ....tensors.dtypes import INT8, INT32, UINT8, DType
 from ...integers import ceil_div
 from ...staging import distinct, padding, scratch_like, zero_point_corrections
 from ..runtime.program import Program
@@ -17,6 +17,7 @@ from .tasks import by_stride
 from .windows import memory_order, plan_pool, plan_staging
 
 _QUAD = 4
+_SIGNS = 0x80808080 - 2**32  # of a quad's bytes, as an int32
 
 
 def add_byte_products(total: Expr, unsigned: Expr, signed: Expr) -> Expr:
@@ -25,26 +26,42 @@ def add_byte_products(total: Expr, unsigned: Expr, signed: Expr) -> Expr:
 
 def in_quads(program: Program, launch: Convolve) -> Convolve:
     """Plan the staging of an 8-bit product's factors, and give the launch that is left."""
-    x, weights, window = launch.x, launch.weights, launch.window
     # The instruction takes x as unsigned and the weights as signed.
-    x_shift = 128 if x.view.dtype is INT8 else 0
-    weight_shift = -128 if weights.view.dtype is UINT8 else 0
-    sums, finish = zero_point_corrections(launch, x_shift, weight_shift)
+    x, weights = _moved(launch.x, INT8, 128), _moved(launch.weights, UINT8, -128)
+    zero, window = literal(0, INT32), launch.window
+    fill, span = zero if x.zero_point is None else x.zero_point, window.span(launch.out.shape)
+    launch = launch._replace(
+        x=x._replace(view=_staged(program, x.view, INT8, span, window.before, fill)),
+        weights=weights._replace(
+            view=_staged(program, weights.view, UINT8, window.kernel, (0, 0), zero)
+        ),
+        window=window._replace(before=(0, 0)),
+    )
+    sums, finish = zero_point_corrections(
+        launch,
+        lambda quad: _sum_of_bytes(quad) - fill * _QUAD,
+        lambda quad: _sum_of_bytes(quad ^ _SIGNS) - 128 * _QUAD,
+    )
     for each in sums:
         if isinstance(each, Reduce):
             plan_reduce(program, _in_memory_order(each))
         else:
             plan_pool(program, each)
-    zero_point = literal(0, INT32) if x.zero_point is None else x.zero_point.to(INT32)
-    fill = (zero_point + x_shift) * 0x01010101
-    span = window.span(launch.out.shape)
-    return launch._replace(
-        x=_staged(program, x.view, x_shift, span, window.before, fill),
-        weights=_staged(program, weights.view, weight_shift, window.kernel, (0, 0), 0),
-        window=window._replace(before=(0, 0)),
-        finish=finish,
-        step=add_byte_products,
-    )
+    x, weights = Factor(launch.x.view), Factor(launch.weights.view)
+    return launch._replace(x=x, weights=weights, finish=finish, step=add_byte_products)
+
+
+def _moved(factor: Factor, flipped: DType, shift: int) -> Factor:
+    """With the int32 zero point of its staged codes. Flipping their sign bits adds `shift`."""
+    zero_point = None if factor.zero_point is None else factor.zero_point.to(INT32)
+    if factor.view.dtype is flipped:
+        zero_point = literal(shift, INT32) if zero_point is None else zero_point + shift
+    return factor._replace(zero_point=zero_point)
+
+
+def _sum_of_bytes(quad: Expr) -> Expr:
+    pairs = (quad & 0x00FF00FF) + (quad >> 8 & 0x00FF00FF)
+    return (pairs & 0xFFFF) + (pairs >> 16)
 
 
 def _in_memory_order(launch: Reduce) -> Reduce:
@@ -62,22 +79,37 @@ def _in_memory_order(launch: Reduce) -> Reduce:
 
 
 def _staged(
-    program: Program, codes: View, shift: int, size: RowsColumns, before: RowsColumns, fill: Operand
-) -> Factor:
-    """Codes plus `shift`, padded to `size`. Zeros fill up the last quad of channels."""
-    view = distinct(codes)
+    program: Program,
+    codes: View,
+    flipped: DType,
+    size: RowsColumns,
+    before: RowsColumns,
+    fill: Expr,
+) -> View:
+    """The codes as quads, with their sign bits flipped if their type is `flipped`. `fill` pads
+    them to `size`, and fills up the last quad of channels."""
+    view, sign = distinct(codes).bits(), 0x80 if codes.dtype is flipped else 0
     order, (*outer, channels, _, _) = memory_order(view), view.shape
     quads = scratch_like(INT32, (*outer, ceil_div(channels, _QUAD), *size), order)
+    whole, rest = divmod(channels, _QUAD)
 
     def quad(length: int, first: View) -> Expr:
         value = literal(0, INT32)
-        for byte in range(length):
+        for byte in range(_QUAD):
             code = first.laid(first.shape, first.strides, byte * view.strides[-3])
-            value |= load(code.bits()).to(INT32) << 8 * byte
-        return value ^ int.from_bytes(b"\x80" * length, signed=length == _QUAD) if shift else value
+            value |= ((load(code) ^ sign).to(INT32) if byte < length else fill) << 8 * byte
+        return value
 
-    whole, rest = divmod(channels, _QUAD)
-    for start, count, length in ((0, whole, _QUAD), (whole, min(rest, 1), rest)):
-        part, firsts = quads.slice(-3, start, count), view.slice(-3, _QUAD * start, count, _QUAD)
-        plan_staging(program, padding(part, firsts, before, partial(quad, length), fill), order)
-    return Factor(quads.broadcast((*codes.shape[:-3], *quads.shape[-3:])))
+    if order[-1] == view.rank - 3:  # with channels last, the quads' bytes are a plain copy
+        strides = (1 if axis == order[-1] else _QUAD * s for axis, s in enumerate(quads.strides))
+        copied = View(quads.buffer, UINT8, (*outer, channels, *size), tuple(strides))
+        maps = padding(copied, view, before, lambda part: load(part) ^ sign, fill.to(UINT8))
+        maps.append(Map(copied.slice(-3, channels, -channels % _QUAD), fill.to(UINT8)))
+        plan_staging(program, maps, order)
+    else:
+        for start, count, length in ((0, whole, _QUAD), (whole, min(rest, 1), rest)):
+            part = quads.slice(-3, start, count)
+            firsts = view.slice(-3, _QUAD * start, count, _QUAD)
+            maps = padding(part, firsts, before, partial(quad, length), fill * 0x01010101)
+            plan_staging(program, maps, order)
+    return quads.broadcast((*codes.shape[:-3], *quads.shape[-3:]))

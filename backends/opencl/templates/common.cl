@@ -95,6 +95,9 @@ INLINE float flushed(float x) {
   return as_float(as_uint(x) & (as_uint(x) & 0x7f800000 ? ~0u : 0x80000000));
 }
 
+// PoCL's erf flushes steps of its own for tiny arguments, where the function is a straight line.
+INLINE float flushing_erf(float x) { return fabs(x) < 0x1p-14f ? x * 0x1.20dd76p0f : erf(x); }
+
 // An integer of up to 16 bits as a float. GPUs add several times faster than they convert.
 INLINE float from_small(int value) { return as_float(0x4b400000 + value) - 0x1.8p23f; }
 

@@ -1,17 +1,20 @@
-// out = finish(rows times columns), a tile for each group, from factors that pack.cl laid out.
+// out = finish(rows times columns), a tile for each group, from factors that lie in chunks.
 //
 // A stage holds DEPTH chunks for each of the tile's SLOTS: its rows, then its columns. Stages form
-// a ring in local memory: while one is multiplied, the others are on their way. The step, step.cl
-// or step_mma.cl, says how they get there and how they are multiplied.
+// a ring in local memory: while one is multiplied, the others are on their way. The step, one of
+// step*.cl, says how they get there and how they are multiplied.
 //
 // Each 32 work-items share a block of 8 * ROWS by 4 * COLUMNS outputs. ROW_OF and the step's
 // COLUMN_OF say which of them one member holds.
 
-#define OWNED ((SLOTS + GROUP - 1) / GROUP)
-#define EACH_OWNED(n) EACH(n, OWNED) if (SLOTS % GROUP == 0 || id + n * GROUP < SLOTS)
+// SHARERS neighbouring work-items copy a slot, a SHARE of its chunks each, and each of them has
+// OWNED slots. Neighbours should read neighbouring memory, be that the next slot or the next chunk.
+enum { SHARE = DEPTH / SHARERS, APART = GROUP / SHARERS, OWNED = (SLOTS + APART - 1) / APART };
+#define SLOT(n) (id / SHARERS + n * APART)
+#define EACH_OWNED(n) EACH(n, OWNED) if (SLOTS % APART == 0 || SLOT(n) < SLOTS)
 
-// Where a stage's chunks lie. A negative offset stands for zeros, past the end of the sum.
-typedef struct __attribute__((aligned(DEPTH * sizeof(TAP)))) { TAP offsets[DEPTH]; } Taps;
+// Where a share's chunks lie. A negative offset stands for zeros, past the end of the sum.
+typedef struct __attribute__((aligned(SHARE * sizeof(TAP)))) { TAP offsets[SHARE]; } Taps;
 
 // `walked`, for a known rank and on those tracks alone that vary, since the epilogue is unrolled.
 INLINE Place offset(TABLE Walk *walk, position number, int rank, ulong tracks) {
@@ -26,25 +29,31 @@ INLINE Place offset(TABLE Walk *walk, position number, int rank, ulong tracks) {
 // A team holds just 8 neighbouring rows, so its stores of narrow results would be short. These pass
 // through the ring instead, to be stored in whole columns. 8 more rows spread them over the banks.
 typedef OUT_TYPE Column[TILE_ROWS + 8];
-#define REGROUPED \
-  (sizeof(OUT_TYPE) < 4 && GROUP % TILE_ROWS == 0 && sizeof(Column[TILE_COLUMNS]) <= sizeof(ring))
+#define REGROUPED                                   \
+  (sizeof(OUT_TYPE) < 4 && GROUP % TILE_ROWS == 0 && \
+   sizeof(Column[TILE_COLUMNS]) <= sizeof(Stage[STAGES]))
 
 KERNEL run(PARAMETERS) {
-  __local Stage ring[STAGES];
-  const uint id = get_local_id(0), member = id % 32, across = TILE_COLUMNS / (4 * COLUMNS);
+#ifdef WGMMA
+  __local Stage *ring = large_ring();
+#else
+  __local Stage ring[STAGES] __attribute__((aligned(128)));  // or copies past the L1 cache crawl
+#endif
+  const uint id = get_local_id(0) % GROUP;  // tells the compiler its range
+  const uint member = id % 32, share = id % SHARERS * SHARE, across = TILE_COLUMNS / (4 * COLUMNS);
   const uint top = id / 32 / across * 8 * ROWS, left = id / 32 % across * 4 * COLUMNS;
   const Place tile = located(tiles, get_group_id(0));
   const Item blank = {tile};
 
-  // Each work-item copies the chunks of OWNED slots.
   __global const uint4 *sources[OWNED];
   __global const Taps *taps[OWNED];
   Taps next[OWNED];
   EACH_OWNED(n) {
-    const int slot = id + n * GROUP, column = slot - TILE_ROWS;
+    const int slot = SLOT(n), column = slot - TILE_ROWS;
     sources[n] = column < 0 ? FIRST_CHUNK(ROW_FACTOR, rows_in, tile.at[ROW] + slot)
                             : FIRST_CHUNK(COLUMN_FACTOR, columns_in, tile.at[COLUMN] + column);
-    taps[n] = (__global const Taps *)(JOIN(view, TAPS) + tile.at[TAPS]) + (column >= 0);
+    taps[n] = (__global const Taps *)(JOIN(view, TAPS) + tile.at[TAPS]);
+    taps[n] += (column >= 0) * SHARERS + id % SHARERS;
     next[n] = *taps[n];
   }
 
@@ -54,21 +63,21 @@ KERNEL run(PARAMETERS) {
   int filled = 0;
   LOOP for (position step = 0; step < steps + STAGES - 1; step++) {
     const int oldest = filled == STAGES - 1 ? 0 : filled + 1;
-    uint4 chunks[OWNED][DEPTH];
+    uint4 chunks[OWNED][SHARE];
     await_stage();
     barrier(CLK_LOCAL_MEM_FENCE);
     if (step < steps) EACH_OWNED(n) {
-      EACH(d, DEPTH) {
+      EACH(d, SHARE) {
         const TAP tap = next[n].offsets[d];
         const bool exists = !RAGGED || tap >= 0;
-        chunks[n][d] = start_copy(ring + filled, d, id + n * GROUP, sources[n] + tap, exists);
+        chunks[n][d] = start_copy(ring + filled, share + d, SLOT(n), sources[n] + tap, exists);
       }
-      next[n] = taps[n][2 * min(step + 1, steps - 1)];
+      next[n] = taps[n][2 * SHARERS * min(step + 1, steps - 1)];
     }
     end_stage();
     if (step >= STAGES - 1) multiply(PASS_VIEWS, blank, ring + oldest, top, left, member, totals);
-    if (step < steps) EACH_OWNED(n) EACH(d, DEPTH) {
-      end_copy(PASS_VIEWS, blank, ring + filled, d, id + n * GROUP, chunks[n][d]);
+    if (step < steps) EACH_OWNED(n) EACH(d, SHARE) {
+      end_copy(PASS_VIEWS, blank, ring + filled, share + d, SLOT(n), chunks[n][d]);
     }
     filled = oldest;
   }

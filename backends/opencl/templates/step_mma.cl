@@ -1,26 +1,5 @@
-// The step of gemm.cl on NVIDIA's matrix units. Chunks go straight to local memory while earlier
-// stages are multiplied. One instruction multiplies 16 rows by 8 columns over two chunks.
-
-#define COLUMN_OF(member, j) ((member) % 4 * 2 + (j) / 2 * 8 + (j) % 2)
-#define ADDRESS(pointer) ((uint)(ulong)(pointer))
-
-typedef struct { uint4 chunks[DEPTH][SLOTS]; } Stage;
-
-INLINE uint4 start_copy(__local Stage *stage, int d, uint slot, __global const uint4 *source,
-                        bool exists) {
-  __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
-                   :: "r"(ADDRESS(&stage->chunks[d][slot])), "l"(source), "r"(exists ? 16 : 0)
-                   : "memory");
-  return (uint4)0;
-}
-
-INLINE void end_copy(VIEWS, Item blank, __local Stage *stage, int d, uint slot, uint4 chunk) {}
-
-INLINE void end_stage(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
-
-INLINE void await_stage(void) {
-  __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
-}
+// The step of gemm.cl on NVIDIA's matrix units. One instruction multiplies 16 rows by 8 columns
+// over two chunks.
 
 // Four blocks of 8 chunks, whose addresses come from 8 work-items each.
 INLINE uint4 fragments(__local const uint4 *chunk) {
@@ -41,8 +20,8 @@ INLINE void multiply(VIEWS, Item blank, __local const Stage *stage, uint top, ui
   const uint row = top + member % 16, column = TILE_ROWS + left + member / 16 * 8 + member % 8;
   EACH(d, DEPTH / 2) {
     uint4 a[ROWS / 2], b[COLUMNS / 4];
-    EACH(i, ROWS / 2) a[i] = fragments(&stage->chunks[2 * d + member / 16][row] + 16 * i);
-    EACH(j, COLUMNS / 4) b[j] = fragments(&stage->chunks[2 * d + member / 8 % 2][column] + 16 * j);
+    EACH(i, ROWS / 2) a[i] = fragments(&stage->chunks[PLACE(2 * d + member / 16, row)] + PLACE(0, 16 * i));
+    EACH(j, COLUMNS / 4) b[j] = fragments(&stage->chunks[PLACE(2 * d + member / 8 % 2, column)] + PLACE(0, 16 * j));
     EACH(j, COLUMNS / 4) EACH(i, ROWS / 2) {
       multiply_block(totals[2 * i] + 4 * j, totals[2 * i + 1] + 4 * j, a[i], b[j].lo);
       multiply_block(totals[2 * i] + 4 * j + 2, totals[2 * i + 1] + 4 * j + 2, a[i], b[j].hi);
