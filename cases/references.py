@@ -15,6 +15,7 @@ from ..checks.compare.results import TensorReport
 from ..checks.compare.rows import MARGIN, measured_limits, row_errors
 from ..checks.compare.tolerance import DEFAULT, Tolerance
 from ..checks.comparison import compare_rows, compare_tensors
+from ..checks.validate.whole import GROSS
 from ..ops import Job, Operator
 from ..ops.parameters import REQUIRED, Parameter, Params, Syntax
 from ..tensors.dtypes import ALL, FLOAT32, FLOAT64, DType
@@ -34,7 +35,7 @@ from .kernels.functions import (
 
 _ANY = Syntax("VALUE", lambda value: value)
 _NOISY_RUNS = 3
-_USELESS = 0.5  # an error of this share of a row is gross, whatever the reference loses
+_ROUNDOFFS = 16  # of a narrow type, which a right kernel may lose even if that is over `GROSS`
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,9 @@ def own_operator(reference: str | Callable[..., Any]) -> OwnOperator:
 
 def _called(job: Job, inputs: Sequence[Tensor]) -> Tensor:
     """On numpy arrays, or else on torch tensors if the function has brought torch with it."""
-    failures = []
+    failures, declared = [], job.op.parameters
+    # A numpy ufunc refuses some of its own defaults.
+    params = {name: x for name, x in job.params.items() if x is not declared[name].default}
     for arrays in ("numpy", "torch") if "torch" in sys.modules else ("numpy",):
         copies = [as_array(Tensor(x.dense().copy(), x.dtype), arrays) for x in inputs]
         operands = list(job.op.arguments(job.names, copies))
@@ -115,7 +118,7 @@ def _called(job: Job, inputs: Sequence[Tensor]) -> Tensor:
             operands.pop()
         try:
             with np.errstate(all="ignore"):
-                result = job.op.declared(*operands, **job.params)
+                result = job.op.declared(*operands, **params)
         except Exception as error:
             failures.append(f"on {arrays} arrays {error_text(error)}")
             continue
@@ -169,15 +172,36 @@ def _measured(case: Case, actual: Tensor, expected: Tensor, explain: bool) -> Te
         factors = np.where(values == np.rint(values), 1, 1 + noise * rng.uniform(-1, 1, x.shape))
         return Tensor(np.asarray(values * factors), FLOAT64)
 
-    trusted = [_as_type(_called(job, case.inputs), dtype)]
+    noisy = []
     for _ in range(_NOISY_RUNS):
         result = Tensor(_result(job, [moved(x) for x in case.inputs]), dtype)
-        trusted.append(_as_type(moved(result), dtype))
-    limits = measured_limits(trusted, expected, MARGIN)
+        noisy.append(_as_type(moved(result), dtype))
+    limits = measured_limits([_as_type(_called(job, case.inputs), dtype), *noisy], expected)
     text = f"measured: each row's error within {MARGIN} times the reference's own in {dtype}"
     report = compare_rows(actual, expected, limits, text, case.name, explain)
-    rows = row_errors(actual, expected)
-    if report.passed and np.mean(rows.errors > _USELESS * rows.sizes + dtype.tiny) > 0.5:
-        report.status = "inconclusive"
-        report.problem = f"in {dtype} the reference itself is as far off as this output"
+    if report.passed:
+        _refuse_random(case, expected)
+        if _is_gross(actual, expected, noisy):
+            report.status = "inconclusive"
+            report.problem = f"in {dtype} the reference itself is as far off as this output"
     return report
+
+
+def _refuse_random(case: Case, expected: Tensor) -> None:
+    """Its randomness would be measured as rounding error, and excuse as large a bug."""
+    again = Tensor(_result(case.job, case.inputs), expected.dtype)
+    if row_errors(again, expected).overall > max(expected.dtype.roundoff, 16 * FLOAT32.roundoff):
+        raise TensoropError(
+            f"{case.job.op.name} gives another result each time; "
+            "a torch module with dropout needs .eval()"
+        )
+
+
+def _is_gross(actual: Tensor, expected: Tensor, noisy: Sequence[Tensor]) -> bool:
+    """Whether most rows are far off, or any is and only the reference's own precision excuses it,
+    as when its squares overflow float16."""
+    rows, dtype = row_errors(actual, expected), expected.dtype
+    share = min(max(GROSS, _ROUNDOFFS * dtype.roundoff), 0.5)
+    is_far = rows.errors > share * rows.sizes + dtype.tiny
+    is_unexplained = rows.errors > measured_limits(noisy, expected).errors
+    return bool(is_far.mean() > 0.5 or (is_far & is_unexplained).any())

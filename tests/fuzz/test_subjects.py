@@ -143,3 +143,24 @@ def test_torch_functions():
     layer, x = torch.nn.Linear(64, 8), torch.randn(4, 64)
     assert tensorop.validate(layer, x, actual=x @ layer.weight.T + layer.bias)
     assert not tensorop.validate(layer, x, actual=x @ layer.weight.T)
+
+
+def test_a_ufunc_can_be_the_reference():
+    x = np.random.default_rng(0).normal(size=(4, 64)).astype(np.float32)
+    assert tensorop.validate(np.tanh, x, actual=np.tanh(x))
+    assert not tensorop.validate(np.add, x, x, actual=x * np.float32(2.001))
+
+
+def test_a_reference_that_is_random_or_overflows_excuses_no_bug():
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, 300, (16, 256)).astype(np.float16)
+    with pytest.raises(tensorop.TensoropError, match="another result each time"):
+        tensorop.validate(lambda x: x * (rng.random(x.shape) > 0.1), x, actual=x * np.float16(1.1))
+
+    def norm(x):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True))
+
+    y = norm(np.float32(x)).astype(np.float16)
+    assert tensorop.validate(norm, x, actual=y)
+    y[3] = 0
+    assert tensorop.validate(norm, x, actual=y).status == "inconclusive"
