@@ -16,6 +16,8 @@ def open_model(path: str) -> Graph:
             file = File.of(stream)
         head = file.content[:64].tobytes()
         refuse_lfs_pointer(head)
+        if head.startswith((b"PK", b"\x93NUMPY")):
+            raise TensoropError("holds tensors; the model comes first, as an .onnx or .tflite file")
         if head[4:8] == b"TFL3":
             from .tflite_reader import read_tflite
 

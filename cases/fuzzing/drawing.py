@@ -67,7 +67,8 @@ class _Draft(Draft):
         limits, first = self.space.limits, self.space.operand(0)
         pattern = limits.pattern(first)
         rank = limits.rank if pattern is None else len(pattern)
-        if rank is None or self.inputs or not least <= rank <= max(most, rank if most > 3 else 0):
+        # A sampler that allows four axes allows any number.
+        if rank is None or self.inputs or rank < least or (rank > most and most < 4):
             rank = self.integer(least if limits.empty else max(least, 1), max(least, most))
         elif pattern is not None:
             return self._matching(first, [])
@@ -162,6 +163,15 @@ class Space:
             name for name in self.op.parameters if name in self.takes and name not in self.fixed
         ]
 
+    @cached_property
+    def held(self) -> dict[str, Any]:
+        """The defaults of the parameters that the kernel does not take."""
+        return {
+            name: p.default
+            for name, p in self.op.parameters.items()
+            if name not in self.takes and p.default is not None and p.default is not REQUIRED
+        }
+
     def draw(self, seed: int, number: int, special: bool = True, largest: int = 0) -> Case:
         """`special` allows extreme and nonfinite values."""
         rng = np.random.default_rng([seed, number])
@@ -188,12 +198,8 @@ class Space:
 
     def _drawn(self, rng: np.random.Generator, largest: int, kind: str) -> Case:
         op, dtype = self.op, self.dtypes[int(rng.integers(len(self.dtypes)))]
-        held = {
-            name: p.default
-            for name, p in op.parameters.items()
-            if name not in self.takes and p.default is not None and p.default is not REQUIRED
-        }
-        coding, given = self.coding if dtype.is_integer else "plain", held | dict(self.fixed)
+        coding = self.coding if dtype.is_integer else "plain"
+        given = self.held | dict(self.fixed)
         draft = _Draft(
             rng,
             dtype,
@@ -219,14 +225,17 @@ class Space:
                 inputs.pop(operand.name, None)
         params = {n: value for n, value in draft.params.items() if n in given or n in self.takes}
         case = draft.pick(self.cases(inputs, params, draft.out_quant))
+        return replace(case, layouts=self._layouts(draft, inputs))
+
+    def _layouts(self, draft: Draft, inputs: Mapping[str, Tensor]) -> dict[str, str]:
         layouts = [name for name in LAYOUTS if name not in self.limits.without]
-        if not layouts or self.in_place or rng.random() < 0.6:
-            return case
+        if not layouts or self.in_place or draft.rng.random() < 0.6:
+            return {}
         chosen = {name: draft.pick(layouts) for name in inputs if len(inputs) == 1 or draft.flip()}
         for name, x in inputs.items():
             if chosen.get(name) == "far" and not (x.shape and 1 < x.shape[0] <= _MOST_FAR_ROWS):
                 del chosen[name]
-        return replace(case, layouts=chosen)
+        return chosen
 
     def bound(
         self, inputs: Mapping[str, Tensor], params: Mapping[str, Any], out_quant: Quant | None

@@ -1,6 +1,6 @@
 """What came of fuzzing, as text, JSON and a golden file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,17 +74,13 @@ class Failure:
         if self.condition:
             yield "condition", self.condition
         for kind in sorted(specials_in(case)):
-            yield (
-                "needs",
-                f"{kind} values. If the kernel is not meant for them, add {_OPTIONS[kind]}.",
-            )
+            advice = f"If the kernel is not meant for them, add {_OPTIONS[kind]}."
+            yield "needs", f"{kind} values. {advice}"
         for name, layout in case.layouts.items():
             yield "needs", f"that {name} {LAYOUTS[layout]}. If it never is so, add --contiguous."
         if way_of(self.report) == "exception":
-            yield (
-                "note",
-                "To skip such cases, set limits such as --rank, or raise NotImplementedError.",
-            )
+            advice = "set limits such as --rank, or raise NotImplementedError"
+            yield "note", f"To skip such cases, {advice}."
         if self.rerun:
             yield "rerun", self.rerun
 
@@ -117,6 +113,7 @@ class FuzzReport(CasesReport):
     refusal: str = ""
     longest: int = 0  # axis of a case that passed
     unsteady: int = 0  # cases that passed, though a repeat gave other bits
+    unvaried: Sequence[str] = ()  # the parameters that the kernel does not take
 
     @property
     def exit_code(self) -> int:
@@ -129,6 +126,9 @@ class FuzzReport(CasesReport):
         first, *rules = self.verdict().split("\n")
         reach = f"; axes of up to {self.longest:,}" if self.passed else ""
         lines += [f"{first}{reach}; seed {self.seed}", *rules]
+        if self.passed and self.unvaried:
+            names = ", ".join(self.unvaried)
+            lines.append(f"  {'not varied':<16}{names}: the kernel takes none by such a name")
         if self.refusal:
             lines.append(f"  {'skipped':<16}{safe(self.refusal)}")
         if self.unsteady:

@@ -41,6 +41,8 @@ def _is_telling(case: Case) -> bool:
 class Search:
     def __init__(self, space: Space, subject: Subject, report: FuzzReport) -> None:
         self.space, self.subject, self.report = space, subject, report
+        own = space.op.own_parameters
+        report.unvaried = [name for name in space.held if name in own and name not in space.fixed]
         self.times: dict[tuple[int, int], float] = {}  # the best for cases of each extent
         self.first_passed: Case | None = None
 
@@ -48,7 +50,8 @@ class Search:
         self, numbers: Iterable[int], seconds: float | None, cases: int | None, progress: Progress
     ) -> None:
         is_default = seconds is None and cases is None
-        seconds, most = seconds or (math.inf if cases else SECONDS), cases or math.inf
+        seconds = seconds or (math.inf if cases else SECONDS)
+        most = cases or math.inf
         report, start, done = self.report, time.monotonic(), 0.0
         for number in numbers:
             case = self.space.draw(report.seed, number, special=report.smallest is None)
@@ -82,7 +85,8 @@ class Search:
             self.first_passed = self.first_passed or case
             report.longest = max([report.longest, *(n for x in case.inputs for n in x.shape)])
             report.unsteady += UNSTEADY in result.findings
-            report.loose_rules.update([result.rule] if result.loose else [])
+            if result.loose:
+                report.loose_rules[result.rule] += 1
         if result is None or result.status != "failed":
             return False
         report.smallest = self._shrunk(case, result, min(max(seconds, SECONDS), 6 * SECONDS))
@@ -120,10 +124,8 @@ class Search:
         largest = 2 * max([8, *(size for x in failure.found.inputs for size in x.shape)])
         others = (self.space.draw(self.report.seed, n, False, largest) for n in range(_OTHERS))
         for case in chain([failure.case], filter(None, [failure.passing]), others):
-            if (
-                self._fits(case, _CONDITION_SECONDS / 10)
-                and (result := self._check(case)) is not None
-            ):
+            result = self._check(case) if self._fits(case, _CONDITION_SECONDS / 10) else None
+            if result is not None:
                 outcomes.add(case.job.op.name, traits_of(case.job), result.status)
             if time.monotonic() > deadline:
                 break

@@ -22,6 +22,7 @@ from .values import SPECIAL, special_values
 SHOWN = 12  # elements of an input that a report lists
 _REDRAWN = 150
 Inputs = dict[str, Tensor]
+Params = dict[str, Any]
 
 
 def way_of(report: TensorReport) -> str:
@@ -119,12 +120,7 @@ class Shrinker:
         if quant != _one_scale(quant):  # which would hold the length of its axis
             with suppress(TensoropError):
                 yield from self.space.cases(inputs, params, _one_scale(quant))
-        for new_inputs, new_params in chain(
-            ((changed, params) for changed in chain(_ordinary(inputs), self._cuts(inputs, params))),
-            self._fewer(inputs, params),
-            ((inputs, params | change) for change in self._plainer(params)),
-            ((changed, params) for changed in _rounder(inputs)),
-        ):
+        for new_inputs, new_params in self._simpler(inputs, params):
             if time.monotonic() > self.deadline:
                 return
             with suppress(TensoropError):
@@ -132,7 +128,16 @@ class Shrinker:
                 layouts = {n: x for n, x in case.layouts.items() if n in new_inputs}
                 yield replace(next(c for c in cases if c.job.output == job.output), layouts=layouts)
 
-    def _cuts(self, inputs: Inputs, params: dict[str, Any]) -> Iterator[Inputs]:
+    def _simpler(self, inputs: Inputs, params: Params) -> Iterator[tuple[Inputs, Params]]:
+        for changed in chain(_ordinary(inputs), self._cuts(inputs, params)):
+            yield changed, params
+        yield from self._fewer(inputs, params)
+        for change in self._plainer(params):
+            yield inputs, params | change
+        for changed in _rounder(inputs):
+            yield changed, params
+
+    def _cuts(self, inputs: Inputs, params: Params) -> Iterator[Inputs]:
         """A kernel may fail at 3 and 129 but not at 128, so sizes are tried upwards."""
         by_length = defaultdict(list)
         for name, x in inputs.items():
@@ -140,21 +145,19 @@ class Shrinker:
                 by_length[length].append((name, axis))
         # A long axis is the likeliest to matter, and is cheaper to try once the others are short.
         for length, axes in sorted(by_length.items()):
+            if length <= 1:
+                continue
             counts = sorted({len(axes), *range(1, min(len(axes), 4))}, reverse=True)
-            groups = [
-                group for count in counts for group in combinations(axes, count) if length > 1
-            ]
+            groups = [group for count in counts for group in combinations(axes, count)]
             groups = [g for g in groups if len(g) == len(axes) or self._is_free(inputs, params, g)]
-            sizes = sorted({*ladder(length - 1), (length + 1) // 2}) if groups else []
+            sizes = sorted({*ladder(length - 1), (length + 1) // 2})
             for size, group, from_end in product(sizes, groups, (False, True)):
                 cut, part = dict(inputs), slice(-size, None) if from_end else slice(size)
                 for name, axis in group:
                     cut[name] = cut[name][(*[slice(None)] * axis, part)]
                 yield cut
 
-    def _is_free(
-        self, inputs: Inputs, params: dict[str, Any], axes: Iterable[tuple[str, int]]
-    ) -> bool:
+    def _is_free(self, inputs: Inputs, params: Params, axes: Iterable[tuple[str, int]]) -> bool:
         """Whether these axes can grow alone. If not, cutting them to 1 would bring in broadcasting,
         on which the kernel might fail for another reason."""
         grown = dict(inputs)
@@ -166,27 +169,19 @@ class Shrinker:
         except TensoropError:
             return False
 
-    def _fewer(
-        self, inputs: Inputs, params: dict[str, Any]
-    ) -> Iterator[tuple[Inputs, dict[str, Any]]]:
+    def _fewer(self, inputs: Inputs, params: Params) -> Iterator[tuple[Inputs, Params]]:
         """Without an optional operand, or an axis of length 1."""
         for p in self.space.op.operands:
             if p.default is None and p.name in inputs and not self.space.takes[p.name]:
                 yield {name: x for name, x in inputs.items() if name != p.name}, params
         for axis in range(-max(len(x.shape) for x in inputs.values()), 0):
             having = {name: x for name, x in inputs.items() if len(x.shape) >= -axis}
-            if all(
-                x.shape[axis] == 1 < len(x.shape) and x.quant == _one_scale(x.quant)
-                for x in having.values()
-            ):
-                squeezed = inputs | {
-                    n: replace(x, data=x.data.squeeze(axis)) for n, x in having.items()
-                }
-                yield squeezed, params
-                for change in self._plainer(params):  # a parameter may name an axis
-                    yield squeezed, params | change
+            if all(_can_squeeze(x, axis) for x in having.values()):
+                squeezed = {n: replace(x, data=x.data.squeeze(axis)) for n, x in having.items()}
+                for change in ({}, *self._plainer(params)):  # a parameter may name an axis
+                    yield inputs | squeezed, params | change
 
-    def _plainer(self, params: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    def _plainer(self, params: Params) -> Iterator[Params]:
         for name, plain in product(self.space.varied, (None, 0, 1, 2)):
             if plain is None or type(value := params[name]) is int:
                 yield {name: plain}
@@ -200,6 +195,10 @@ def _elements(case: Case) -> int:
 
 def _one_scale(quant: Quant | None) -> Quant | None:
     return quant if quant is None or quant.axis is None else Quant(quant.scale[:1])
+
+
+def _can_squeeze(x: Tensor, axis: int) -> bool:
+    return x.shape[axis] == 1 and len(x.shape) > 1 and x.quant == _one_scale(x.quant)
 
 
 def _with_values(x: Tensor, values: Any) -> Tensor:

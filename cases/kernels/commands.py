@@ -51,6 +51,8 @@ class Command(Kernel):
                 return [[load_tensor(files[name], like=x) for name, x in call.outputs.items()]]
             except TensoropError as error:
                 cause = str(error).replace(folder + os.sep, "")
+                if unfilled := re.search(r"(?<!\$)\{\w[\w.\[\]]*\}", line):
+                    cause += f"; {unfilled[0]} is no field, as those of {', '.join(files)} are"
                 raise Fault("result", f"the command left no usable output: {cause}") from None
 
     def _run(self, line: str, log: Path) -> None:

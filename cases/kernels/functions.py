@@ -28,10 +28,12 @@ QUANT = "quant"
 def load_function(reference: str) -> Callable[..., Any]:
     """What `FILE.py:NAME` or `MODULE:NAME` stands for. This runs the file."""
     source, _, name = reference.rpartition(":")
-    if not source or not name:
+    if not source or not name or source.endswith(":"):
         raise TensoropError(f"{reference}: name a function, as FILE.py:NAME or LIBRARY.so:NAME")
     if source.endswith(".py") and not os.path.isfile(source):
         raise TensoropError(f"{source}: no such file")
+    if not source.endswith(".py") and os.path.isfile(source):
+        raise TensoropError(f"{source}: is no Python file; compile C to a library, LIBRARY.so:NAME")
     try:
         module = _run_file(source) if source.endswith(".py") else import_module(source)
         function: Any = reduce(getattr, name.split("."), module)
@@ -139,11 +141,10 @@ class Function(InMemory):
             values[OUT] = outs if len(outs) > 1 else outs[0]
         if QUANT in named:
             values[QUANT] = {x.name: x.spec.quant for x in (*inputs.values(), *outputs)}
-        operands = [values.get(name) for name in positional]
-        while (
-            operands and operands[-1] is None and not list(positional.values())[len(operands) - 1]
-        ):
-            operands.pop()
+        names = list(positional)
+        while names and names[-1] not in values and not positional[names[-1]]:
+            names.pop()  # an optional operand that the case lacks
+        operands = [values.get(name) for name in names]
         keywords = {n: values.get(n) for n in named if named[n] or values.get(n) is not None}
         try:
             self._poison_free_memory(outputs)
@@ -156,7 +157,10 @@ class Function(InMemory):
         except (NotImplementedError, Unsupported) as error:
             raise Unsupported(f"the kernel refused: {error_text(error)}") from None
         except (Exception, SystemExit) as error:
-            raise Fault("exception", f"the kernel raised {error_text(error)}") from None
+            text = f"the kernel raised {error_text(error)}"
+            if self.arrays == "numpy" and "Tensor" in text and "numpy.ndarray" in text:
+                text += "; --arrays torch gives it tensors"
+            raise Fault("exception", text) from None
         if result is None and OUT in named:
             return None
         return _tensors(result, list(call.outputs))
@@ -192,8 +196,11 @@ def _tensors(result: Any, names: list[str]) -> Run:
             return [as_tensor(each) for each in results]
     except TensoropError:
         pass
-    kind = "None" if result is None else f"a {type(result).__name__}"
-    raise Fault("result", f"the kernel returned {kind}, not an array for {' and '.join(names)}")
+    wanted = f"an array for {'each of ' if len(names) > 1 else ''}{' and '.join(names)}"
+    if result is None:
+        advice = f"to get a buffer to write into, name that argument {OUT}"
+        raise Fault("result", f"the kernel returned None, not {wanted}; {advice}")
+    raise Fault("result", f"the kernel returned one {type(result).__name__}, not {wanted}")
 
 
 def name_of(function: Any) -> str:

@@ -112,8 +112,11 @@ class Library(InMemory):
         return None
 
 
-def stub(jobs: list[Job]) -> str:
-    """A C file whose function takes these jobs' tensors and their operator's own parameters."""
+def stub(jobs: list[Job], stem: str | None = None) -> str:
+    """A C file whose function takes these jobs' tensors and their operator's own parameters.
+
+    `stem` is its name without the suffix, if that is not the operator's.
+    """
     job, tensor = jobs[0], "const tensorop_tensor *"
     notes = {p.name: "NULL if absent" for p in job.op.operands if p.default is None}
     types = dict.fromkeys([*job.names, *(each.output for each in jobs)], tensor)
@@ -128,6 +131,7 @@ def stub(jobs: list[Job]) -> str:
     checks = [f"!is_dense({name})" for name in job.names]
     return Template(Path(__file__).with_name("stub.c").read_text()).substitute(
         op=job.op.name,
+        stem=stem or job.op.name,
         function=f"{job.op.name}_kernel",  # libm has exp, and C++ has and
         dtype=job.inputs[0].dtype,
         first=job.names[0],

@@ -1,5 +1,5 @@
-/* cc -O2 -shared -fPIC $op.c -o $op.so -lm
-   tensorop fuzz $op --kernel $op.so:$function --dtype $dtype */
+/* cc -O2 -shared -fPIC $stem.c -o $stem.so -lm
+   tensorop fuzz $op --kernel $stem.so:$function --dtype $dtype */
 
 #include <stdint.h>
 #include <string.h>
