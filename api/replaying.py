@@ -81,7 +81,7 @@ def replay(
     used, constants = set(matched.values()), set(map(sanitized, graph.constants))
     unused = (key for key in tensors.sources if key not in used)
     unmatched = [key for key in unused if sanitized(graph.aliases.get(key, key)) not in constants]
-    unrounded = sum(check.rounding is False for check in walk.checks)
+    unrounded = sum(bool(check.reads_wider) for check in walk.checks)
     report = ModelReport(nodes, matched, unmatched, matching, fitting, unrounded, allow_unchecked)
     report.conditions = conditions(walk) if explain else []
     return report

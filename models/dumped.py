@@ -14,7 +14,7 @@ from ..tensors.dumps import Dump
 from ..tensors.errors import TensoropError
 from ..tensors.formats.contents import Hints
 from ..tensors.rounding import encode, saturate
-from ..tensors.tensor import Spec, Tensor
+from ..tensors.tensor import Shape, Spec, Tensor
 from .graph import Declared, Graph
 
 _OFF_GRID = 0.05  # of a step: what float32 or float16 may lose of a dequantized value
@@ -57,6 +57,10 @@ def _unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {key: names.pop() for key, names in groups.items() if len(names) == 1}
 
 
+def _squeezed(shape: Shape) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 @dataclass
 class Dumped:
     """`places` has each tensor's dump and its name there. `forms` counts what was converted."""
@@ -80,15 +84,15 @@ class Dumped:
                 raise error from None
         if len(like.shape) == 4:
             self.images.add(name)
-        sizes = [[size for size in each if size != 1] for each in (x.shape, shape)]
-        if x.shape != shape and sizes[0] in (sizes[1], [like.size]):
+        if x.shape != shape and _squeezed(x.shape) in (_squeezed(shape), [like.size]):
             x = Tensor(x.data.reshape(shape), x.dtype, x.quant)
         if is_moved and x.shape == shape:
             self.forms["channels last"] += 1
             x = Tensor(np.moveaxis(x.data, 3, 1), x.dtype, x.quant)
         if x.shape == like.shape and x.dtype is not like.dtype:
             x = self._converted(x, like)
-        return Tensor(x.data, x.dtype, x.quant or like.quant) if x.spec[:2] == like[:2] else x
+        is_like = x.dtype is like.dtype and x.shape == like.shape
+        return Tensor(x.data, x.dtype, x.quant or like.quant) if is_like else x
 
     def read_input(self, name: str, declared: Declared | None) -> Tensor:
         """Its sizes may differ from those declared: it may be resized, or channels last."""
@@ -132,11 +136,10 @@ class Dumped:
             if (np.abs(steps - codes) <= _OFF_GRID).all():
                 self.forms["dequantized"] += 1
                 return Tensor(codes, like.dtype)
-        data = (
-            encode(values, like.dtype) if like.dtype.is_float else values.astype(like.dtype.storage)
-        )
-        converted = Tensor(data, like.dtype)
+        dtype = like.dtype
+        data = encode(values, dtype) if dtype.is_float else values.astype(dtype.storage)
+        converted = Tensor(data, dtype)
         if np.array_equal(converted.values(), values, equal_nan=True):
-            self.forms[f"{like.dtype} written as {x.dtype}"] += 1
+            self.forms[f"{dtype} written as {x.dtype}"] += 1
             return converted
         return x

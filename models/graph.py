@@ -34,6 +34,11 @@ class Declared(NamedTuple):
 Lowering = Callable[..., Operand | list[Operand]]
 
 
+def padded(inputs: Sequence[Any], count: int) -> list[Any]:
+    """With None for the optional ones that are left off the end."""
+    return [*inputs, *[None] * (count - len(inputs))]
+
+
 # Operators, of either format, that read only a shape, and those that round to whole steps.
 SHAPE_READERS = frozenset({"Shape", "Size", "SHAPE"})
 QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "QUANTIZE"})

@@ -73,7 +73,7 @@ class Check:
     accumulated: float | None = None
     case: tuple[Case, Tensor] | None = None  # if it was judged as one: that, and the dumped output
     traits: Traits | None = None  # of that case
-    rounding: bool | None = None  # whether a 16-bit node took its inputs as they were dumped
+    reads_wider: bool | None = None  # whether a 16-bit node passes only with inputs a step off
 
 
 def judge(out: Output, actual: Tensor, tolerance: Tolerance, explain: bool) -> tuple[Check, Tensor]:
@@ -96,7 +96,7 @@ def judge(out: Output, actual: Tensor, tolerance: Tolerance, explain: bool) -> t
     elif not check.report and explain:
         check.report = check_case(case, Given(given))
     if check.report and may_be_unrounded:
-        check.rounding = not check.is_measured
+        check.reads_wider = check.is_measured
     return check, expected
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..tensors.errors import TensoropError
 from ..tensors.tensor import Tensor
-from .graph import Lowering, Node
+from .graph import Lowering, Node, padded
 from .steps import Operand, Step, result, step
 
 
@@ -22,7 +22,7 @@ def _swapped(x: Tensor) -> Tensor:
 
 def _attention(node: Node, q: Tensor, k: Tensor, v: Tensor, *more: Any) -> list[Operand]:
     attributes, is_flat = node.attributes, q.data.ndim == 3
-    mask, past_keys, past_values, lengths, *_ = *more, None, None, None, None
+    mask, past_keys, past_values, lengths = padded(more, 4)
     if is_flat:
         q = _in_heads(q, attributes["q_num_heads"])
         k, v = (_swapped(_in_heads(x, attributes["kv_num_heads"])) for x in (k, v))

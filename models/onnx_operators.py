@@ -15,7 +15,7 @@ from ..tensors.tensor import Tensor, as_tensor
 from .graph import Lowering, Node
 from .steps import Operand, Step, check_size, step, steps
 
-# Attributes that go by other names here. Those without one have no bearing on our results.
+# Attributes that go by other names here.
 _ATTRIBUTES = {
     "strides": "stride",
     "dilations": "dilation",
@@ -23,19 +23,20 @@ _ATTRIBUTES = {
     "kernel_shape": "kernel",
     "group": "groups",
     "num_groups": "groups",
-    **dict.fromkeys(("opset", "stash_type", "momentum", "sorted", "storage_order"), ""),
 }
+# Those that have no bearing on our results.
+_IGNORED = ("opset", "stash_type", "momentum", "sorted", "storage_order")
 # Values that ask for nothing special, of attributes that we lack or spell otherwise.
 _NEUTRAL = {"training_mode": 0, "spatial": 1, "p": 2, "antialias": 0, "auto_pad": "NOTSET"}
 
 
 def _params(node: Node, *handled: str) -> dict[str, Any]:
-    return {
-        ours: value
-        for name, value in node.attributes.items()
-        if (ours := _ATTRIBUTES.get(name, name)) and name not in handled
-        if name not in _NEUTRAL or value != _NEUTRAL[name]
-    }
+    params = {}
+    for name, value in node.attributes.items():
+        is_neutral = name in _NEUTRAL and value == _NEUTRAL[name]
+        if not (is_neutral or name in _IGNORED or name in handled):
+            params[_ATTRIBUTES.get(name, name)] = value
+    return params
 
 
 def _plain(op: str, *parameters: str) -> Lowering:
@@ -222,9 +223,10 @@ def _norm(node: Node, x: Tensor, axes: Tensor | None = None) -> Step:
 
 def _einsum(node: Node, *factors: Tensor) -> Step:
     """As a batch of matrix products."""
-    left, right, out, *_ = *re.split(",|->", node.attributes["equation"].replace(" ", "")), "", ""
-    if len(factors) != 2 or not (left + right + out).isalpha() or not out:
+    equation = node.attributes["equation"].replace(" ", "")
+    if not (match := re.fullmatch(r"([A-Za-z]*),([A-Za-z]*)->([A-Za-z]+)", equation)):
         raise TensoropError("it is no product of two tensors whose output axes are named")
+    left, right, out = match.groups()
     sizes = dict(zip(left + right, factors[0].shape + factors[1].shape, strict=True))
     batch = [axis for axis in out if axis in left and axis in right]
     rows, columns = ([axis for axis in out if axis not in other] for other in (right, left))

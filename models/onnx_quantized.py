@@ -11,7 +11,7 @@ from ..tensors.errors import TensoropError
 from ..tensors.formats.checkpoints import matmul_nbits
 from ..tensors.quant import Quant, parse_quant
 from ..tensors.tensor import Tensor
-from .graph import Lowering, Node
+from .graph import Lowering, Node, padded
 from .onnx_operators import OPERATORS, dtype_of, window
 from .steps import Step, step
 
@@ -43,7 +43,9 @@ def _scale_operands(node: Node, x: Tensor, *parts: Tensor | None) -> list[Tensor
 
 def _quantize(node: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Step:
     code, block = node.attributes.get("output_dtype"), node.attributes.get("block_size") or None
-    to = zero_point.dtype if zero_point else dtype_of(code) if code else UINT8
+    to = dtype_of(code) if code else UINT8
+    if zero_point:
+        to = zero_point.dtype
     if not _is_affine(node, to, scale):
         return step("quantize", x, *_scale_operands(node, x, scale, zero_point), to=to, block=block)
     quant = _affine(scale, zero_point, node.attributes.get("axis", 1))
@@ -54,22 +56,20 @@ def _dequantize(node: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None 
     code, block = node.attributes.get("output_dtype"), node.attributes.get("block_size") or None
     to = dtype_of(code) if code else scale.dtype
     if not _is_affine(node, x.dtype, scale):
-        return step(
-            "dequantize", x, *_scale_operands(node, x, scale, zero_point), to=to, block=block
-        )
+        operands = _scale_operands(node, x, scale, zero_point)
+        return step("dequantize", x, *operands, to=to, block=block)
     quant = _affine(scale, zero_point, node.attributes.get("axis", 1))
     return step("dequantize", x.with_quant(quant), to=to)
 
 
-def _matmul_nbits(node: Node, x: Tensor, packed: Tensor, scales: Tensor, *more: Any) -> Step:
-    zero_points, groups, bias, *_ = *more, None, None, None
+def _matmul_nbits(node: Node, *inputs: Tensor | None) -> Step:
+    x, packed, scales, zero_points, groups, bias = padded(inputs, 6)
     if groups:
         raise TensoropError("its channels are reordered")
-    sizes = (
-        ({"bits": 4} | dict(node.attributes))[name] for name in ("K", "N", "bits", "block_size")
-    )
+    attributes = node.attributes
+    sizes = attributes["K"], attributes["N"], attributes.get("bits", 4), attributes["block_size"]
     weights = matmul_nbits(packed, scales, zero_points, *sizes)
-    is_coarse = node.attributes.get("accuracy_level") == 4
+    is_coarse = attributes.get("accuracy_level") == 4
     return step("fully_connected", x, weights, bias, quantize_x="int8" if is_coarse else None)
 
 
@@ -80,21 +80,22 @@ def _product(node: Node, x: Tensor, weights: Tensor, *bias: Any, **params: Any) 
 
 
 def _integer_product(node: Node, x: Tensor, weights: Tensor, *zero_points: Any) -> Step:
-    ours, theirs, *_ = *zero_points, None, None
+    ours, theirs = padded(zero_points, 2)
     weights = weights.with_quant(_affine(None, theirs, 0 if "Conv" in node.op else -1))
     return _product(node, x.with_quant(_affine(None, ours)), weights, to=INT32)
 
 
 def _linear_product(node: Node, *inputs: Tensor) -> Step:
-    x = inputs[0].with_quant(_affine(inputs[1], inputs[2]))
-    weights = inputs[3].with_quant(_affine(inputs[4], inputs[5], 0 if "Conv" in node.op else -1))
+    x, x_scale, x_zero, weights, w_scale, w_zero, scale, zero_point, *bias = inputs
+    x = x.with_quant(_affine(x_scale, x_zero))
+    weights = weights.with_quant(_affine(w_scale, w_zero, 0 if "Conv" in node.op else -1))
     has_profiles = "Conv" not in node.op or x.data.ndim == 4
     params = {} if has_profiles else {"rounding": "float"}
-    return _product(node, x, weights, *inputs[8:], quant=_affine(inputs[6], inputs[7]), **params)
+    return _product(node, x, weights, *bias, quant=_affine(scale, zero_point), **params)
 
 
 def _linear_gemm(node: Node, *inputs: Any) -> Step:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point, *_ = *inputs, None, None, None
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = padded(inputs, 9)
     if not scale or node.attributes.get("transA") or node.attributes.get("alpha", 1) != 1:
         raise TensoropError("it has a float output, an alpha or a transposed A")
     weights = b if node.attributes.get("transB") else replace(b, data=b.data.T)
@@ -103,8 +104,9 @@ def _linear_gemm(node: Node, *inputs: Any) -> Step:
 
 
 def _linear_binary(op: str, node: Node, *inputs: Tensor) -> Step:
-    a, b = (inputs[n].with_quant(_affine(inputs[n + 1], inputs[n + 2])) for n in (0, 3))
-    return step(op, a, b, quant=_affine(inputs[6], inputs[7] if inputs[7:] else None))
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = padded(inputs, 8)
+    a, b = a.with_quant(_affine(a_scale, a_zero)), b.with_quant(_affine(b_scale, b_zero))
+    return step(op, a, b, quant=_affine(scale, zero_point))
 
 
 def _linear_unary(lower: Lowering, node: Node, x: Tensor, *numbers: Tensor) -> Step:
@@ -115,8 +117,9 @@ def _linear_unary(lower: Lowering, node: Node, x: Tensor, *numbers: Tensor) -> S
     found = lower(node._replace(attributes=attributes), Tensor(x.real_values(), FLOAT64))
     real = found[0] if isinstance(found, list) else found
     assert isinstance(real, Step)
-    codes = x.reshaped(real.job.inputs[0].shape).with_quant(_affine(numbers[0], numbers[1]))
-    quant = _affine(numbers[2], numbers[3] if numbers[3:] else None)
+    x_scale, x_zero, scale, zero_point = padded(numbers, 4)
+    codes = x.reshaped(real.job.inputs[0].shape).with_quant(_affine(x_scale, x_zero))
+    quant = _affine(scale, zero_point)
     params = {n: value for n, value in real.job.params.to_json().items() if n not in _BY_TYPE}
     return step(real.job.op.name, codes, quant=quant, **params).reshaped(real.shape)
 

@@ -18,7 +18,7 @@ from ..tensors.quant import Quant
 from ..tensors.rounding import encode, ulp
 from ..tensors.tensor import Shape, Spec, Tensor, as_tensor
 
-RUNS = 3  # that stray
+RUNS = 3  # that stray, which is to err as far as right kernels may
 _LARGEST = 1 << 30  # elements; a few bytes of a model can ask for any number
 # In steps. A kernel that is fused with its quantization does float32 arithmetic on whole codes.
 _FUSED_CODES = 4 * 256 * FLOAT32.roundoff

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..checks.compare.elements import Pair
-from ..checks.compare.measurement import measure
+from ..checks.compare.measurement import measure, settled
 from ..checks.compare.rows import RowLimits, measured_limits, row_errors, row_marks
+from ..checks.compare.statistics import Tally
 from ..checks.compare.tolerance import Rule
 from ..checks.validate.estimates import excess
 from ..tensors.dtypes import FLOAT16, Array
@@ -49,7 +50,7 @@ class Fit(NamedTuple):
 
 
 def settle_unrounded(walk: Walk) -> None:
-    if any(check.rounding is False for check in walk.checks):
+    if any(check.reads_wider for check in walk.checks):
         _UnroundedRun(walk).run()
 
 
@@ -62,34 +63,41 @@ class _UnroundedRun(Float32Run[Unrounded]):
     def follow(self, index: int, slot: int) -> Unrounded | None:
         node = self.graph.nodes[index]
         name = node.outputs[slot]
-        dtype, check = self.walk.specs[name].dtype, self.checks.get(name)
-        if name in self.walk.dumped.places and not (check and check.report and dtype.is_float):
-            return None
+        spec, check = self.walk.specs[name], self.checks.get(name)
+        is_real = spec.dtype.is_float
+        if name in self.walk.dumped.places and not (check and bool(check.report) == is_real):
+            return None  # a wrong float, or right integers, which lack no digits
         inputs = self.inputs(node)
-        choices = [value.versions for value in inputs.values()]
-        most = 1 if node.op in SHAPE_READERS else _READINGS
-        readings = [dict(zip(inputs, x, strict=True)) for x in islice(product(*choices), most)]
-        results = [self.compute(index, slot, reading) for reading in readings]
+        if node.op in SHAPE_READERS or not spec.size:
+            return _exact(self.compute(index, slot, _readings(inputs)[0]))
+        results = [self.compute(index, slot, reading) for reading in _readings(inputs)]
         strays = self._strays(index, slot, inputs)
         if not check:  # nothing shows whether it was rounded, so that must make no difference
-            ways = (*results, *strays, rounded(results[0], dtype))
+            ways = (*results, *strays, rounded(results[0], spec.dtype))
             return _exact(results[0]) if all(is_same(x, results[0]) for x in ways) else None
-        actual, limits = self.read(name), measured_limits(strays, results[0], MARGIN)
-        fits = [_fit(actual, x, limits) for x in results]
-        fits.sort(key=lambda fit: (fit.marks.any(), fit.misfit))
-        # Another reading stays open if it fits about as well, as on a few elements it may.
-        worst = 2 * fits[0].misfit + _SLIGHT * np.max(limits.peaks)
-        fitting = [fit.nearest for fit in fits if fit.misfit <= worst and not fit.marks.any()]
-        if check.is_measured and (fitting or math.prod(map(len, choices)) <= _READINGS):
-            self._settle(check, actual, fits[0], limits)
-        if not (fitting and is_narrow(dtype)):
+        actual = self.read(name)
+        if not is_real:
+            if len(results) > 1:
+                _acquit(check, actual, [results[0], *strays])
             return None
-        centre, reading = results[0], readings[results.index(fits[0].centre)]
-        rounded_inputs = {x: _exact(y) for x, y in reading.items() if y is inputs[x].dumped}
-        if len(fitting) == 1 and rounded_inputs:  # which have shed the errors before them
-            centre, strays = fits[0].centre, self._strays(index, slot, inputs | rounded_inputs)
+        limits = measured_limits(strays, results[0], MARGIN)
+        fits = [_fit(actual, x, limits) for x in results]
+        best = min(fits, key=lambda fit: (fit.marks.any(), fit.misfit))
+        is_thorough = math.prod(len(value.versions) for value in inputs.values()) <= _READINGS
+        if check.is_measured and (is_thorough or not best.marks.any()):
+            self._settle(check, actual, best, limits)
+        if best.marks.any() or not is_narrow(spec.dtype):
+            return None
+        # Another reading stays open if it fits about as well, as on a few elements it may.
+        worst = 2 * best.misfit + _SLIGHT * np.max(limits.peaks)
+        others = [x for x in fits if x is not best and x.misfit <= worst and not x.marks.any()]
+        centre, reading = results[0], _readings(inputs)[results.index(best.centre)]
+        as_dumped = {x: _exact(y) for x, y in reading.items() if y is inputs[x].dumped}
+        if as_dumped and not others:  # these inputs have shed the errors before them
+            centre, strays = best.centre, self._strays(index, slot, inputs | as_dumped)
         moves = [np.nan_to_num(x.values() - centre.values()) for x in strays]
-        return _anchored(actual, fitting, moves)
+        others.sort(key=lambda fit: fit.misfit)
+        return _anchored(actual, [fit.nearest for fit in (best, *others)], moves)
 
     def _strays(self, index: int, slot: int, inputs: Mapping[str, Unrounded]) -> list[Tensor]:
         return [
@@ -113,6 +121,20 @@ class _UnroundedRun(Float32Run[Unrounded]):
 
 def _exact(x: Tensor) -> Unrounded:
     return Unrounded([x], [x] * RUNS)
+
+
+def _readings(inputs: Mapping[str, Unrounded]) -> list[dict[str, Tensor]]:
+    """The ways to take a version of each input, the likeliest first."""
+    ways = product(*(value.versions for value in inputs.values()))
+    return [dict(zip(inputs, way, strict=True)) for way in islice(ways, _READINGS)]
+
+
+def _acquit(check: Check, actual: Tensor, runs: Sequence[Tensor]) -> None:
+    """A comparison or a code may turn on the missing digits. Each element must be some run's."""
+    if actual.dtype is runs[0].dtype and np.any([x.data == actual.data for x in runs], 0).all():
+        check.report = settled(Pair(actual, actual, Rule(_RULE)), check.report.name, Tally()).report
+        check.is_measured = check.reads_wider = check.is_recomputed = True
+        check.own = check.case = None
 
 
 def _anchored(actual: Tensor, fitting: Sequence[Tensor], moves: Sequence[Array]) -> Unrounded:

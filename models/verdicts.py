@@ -50,8 +50,9 @@ def settle_layout(walk: Walk) -> Walk:
 
 def settle_rounding(walk: Walk) -> Walk:
     """Where nearly all 16-bit nodes read what was dumped, the few others have no such excuse."""
-    reads = Counter(check.rounding for check in walk.checks)
-    return walk.again(unrounded=False) if 0 < _NEARLY_ALL * reads[False] <= reads[True] else walk
+    votes = Counter(check.reads_wider for check in walk.checks)
+    wider, as_dumped = votes[True], votes[False]
+    return walk.again(unrounded=False) if 0 < _NEARLY_ALL * wider <= as_dumped else walk
 
 
 def settle_profiles(first: Walk) -> tuple[Walk, dict[str, list[str]]]:
@@ -100,7 +101,7 @@ def node_reports(walk: Walk) -> list[NodeReport]:
             node.tensor, node.is_measured = check.report, check.is_measured
             node.own_error, node.accumulated_error = check.own, check.accumulated
             node.span = [nodes[index].name for index in sorted(check.span)]
-        if node.status == "passed" and check.rounding is False and not check.is_recomputed:
+        if node.status == "passed" and check.reads_wider and not check.is_recomputed:
             node.reason = _VAGUE
         if check.report.status == "failed":
             _blame(nodes, check, blamed)

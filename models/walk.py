@@ -19,9 +19,9 @@ from ..tensors.tensor import Spec, Tensor
 from .dumped import Dumped
 from .graph import QUANTIZERS, SHAPE_READERS, Graph, Node
 from .judging import Check, Output, Way, is_same, judge
-from .steps import Operand, has_fractions, is_narrow, profiled, random_signs, result
+from .steps import RUNS, Operand, has_fractions, is_narrow, profiled, random_signs, result
 
-_STRAYS = ("up", "down", "aside")  # the runs that err as far as right kernels may
+_STRAYS = tuple(f"stray {run}" for run in range(RUNS))  # their keys, beside the profiles' names
 _EXPLAINED = 10  # failures that get findings and a golden
 
 
@@ -131,9 +131,8 @@ class Walk:
                 self._compute(out, ours)
 
     def _compute(self, out: Output, clean: Operand | None) -> None:
-        tensors = out.results() | dict(
-            zip(_STRAYS, out.strayed_results(self.tolerance), strict=True)
-        )
+        strays = zip(_STRAYS, out.strayed_results(self.tolerance), strict=True)
+        tensors = out.results() | dict(strays)
         tensor = tensors[self.profiles[0]]
         differing = {way: x for way, x in tensors.items() if not is_same(x, tensor)}
         self._values[out.name] = Value(tensor, differing, out.span)

@@ -213,10 +213,11 @@ def test_a_product_that_reads_wider_inputs_may_not_be_cut_to_bfloat16():
 
 
 def wide_dump(nodes, weights, x, **bugs):
-    """Of a float16 model that is run in float32, as onnxruntime runs it."""
+    """Of a 16-bit model that is run in float32, as onnxruntime runs it."""
     onnx.save(onnx_model(nodes, weights, x), "m.onnx")
     wide = onnx_model(nodes, {name: np.float32(w) for name, w in weights.items()}, np.float32(x))
-    return {name: np.float16(y) for name, y in onnx_dump(wide, np.float32(x), bugs).items()}
+    dump = onnx_dump(wide, np.float32(x), bugs)
+    return {name: y.astype(x.dtype) if y.dtype == np.float32 else y for name, y in dump.items()}
 
 
 def test_wider_inputs_are_recomputed_so_that_two_steps_fail():
@@ -241,6 +242,21 @@ def test_a_wider_input_may_be_dumped_as_whole_numbers():
     x = np.random.default_rng(1).uniform(40, 200, (4, 64)).astype(np.float16)
     nodes = [("Mul", "x x", "square", {}), ("Div", "square x", "y", {})]
     assert statuses(wide_dump(nodes, {}, x)) == "pp"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_comparison_may_turn_on_the_digits_that_the_dump_lacks(dtype):
+    x = np.random.default_rng(1).normal(size=(8, 64)).astype(dtype)
+    nodes = [
+        ("Mul", "x x", "square", {}),
+        ("Concat", "square nothing", "joined", {"axis": 1}),
+        ("Mul", "nothing nothing", "empty", {}),
+        ("Mul", "joined x", "cube", {}),
+        ("Greater", "square rounded", "y", {}),
+    ]
+    weights = {"rounded": x * x, "nothing": np.zeros((8, 0), dtype)}
+    assert statuses(wide_dump(nodes, weights, x)) == "ppppp"
+    assert statuses(wide_dump(nodes, weights, x, y=np.logical_not)) == "ppppf"
 
 
 def test_a_span_that_rounds_to_bfloat16_does_not_pass():
