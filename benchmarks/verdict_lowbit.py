@@ -22,7 +22,7 @@ from lowbit_peers import (
     write_gguf,
 )
 from verdict_cases import DATA, Draw, as_array
-from verdict_scoring import Score, keywords
+from verdict_scoring import Score
 
 import tensorop
 from tensorop.tensors.blocks import in_blocks
@@ -69,9 +69,10 @@ class Layer:
         score = Score(
             name, "low-bit", report.status, *closeness, f"relative L2 {share:.1e}", **known
         )
-        for option in (f.option for f in report.tensors[0].findings if f.option):
-            score.explained |= self.validate(y, **keywords(option)).passed
-            score.detail += f"; {option}"
+        for finding in report.tensors[0].findings:
+            if finding.settings:
+                score.explained |= self.validate(y, **finding.settings).passed
+                score.detail += f"; {finding.option}"
         return score
 
     def bugs(self) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,6 +1,5 @@
 """What tensorop and torch.testing.assert_close say of one result, and whether a bug must show."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,23 +31,6 @@ class Score:
     large: bool = False  # the bug moves an element by two steps and ten times a right error
     told: bool = False  # assert_close tells the bug from the right result
     flash: bool | None = None  # FlashAttention's rule passes it, if that applies
-
-
-def keywords(option: str) -> dict:
-    """A finding's option, such as `--ulp 2`, as validate's keywords."""
-    parsed = {}
-    for word in shlex.split(option):
-        if word.startswith("--"):
-            name = word[2:].replace("-", "_")
-            parsed[name] = True
-        elif word.isdigit():
-            parsed[name] = int(word)
-        else:
-            try:
-                parsed[name] = float(word)
-            except ValueError:
-                parsed[name] = word
-    return parsed
 
 
 class Judge:
@@ -141,7 +123,7 @@ class Judge:
             for finding in self.validate(output, explain=True)[1]:
                 score.detail += f"; {finding.kind} {finding.option or ''}".rstrip()
                 if finding.option and not score.explained:
-                    status, _ = self.validate(output, **keywords(finding.option))
+                    status, _ = self.validate(output, **finding.settings)
                     score.explained = status == "passed"
                     score.detail += f" ({status})"
         return score

@@ -44,10 +44,9 @@ def decide(
         return decision
     trial = trial_piece(expectation.bound, decision.scan.first)
     for other in _variants(scanner, decision.scan):
-        if (
-            other.may_pass(trial, _allowed(scanner))
-            and (found := _decided(other)).status != "failed"
-        ):
+        if not other.may_pass(trial, _allowed(scanner)):
+            continue
+        if (found := _decided(other)).status != "failed":
             return found
     return decision
 
@@ -98,13 +97,14 @@ def judge_by_bound(
         actual = with_wrong_values(Pair(actual, expectation.expected, Rule(""))).actual
     status, scanner, scan, finding, (weak, rows) = decide(expectation, actual, own, progress)
     if (status == "failed" and not finding) or has_unknowns(actual):
-        scanner = scanner if own else _nearest(scanner, scan)
+        if not own:
+            scanner = _nearest(scanner, scan)
         measurement = _failure(scanner, name)
     else:
         measurement = settled(Pair(actual, actual, _rule(scanner.bound)), name, scan.tally)
         measurement.report.status = status
     report = measurement.report
-    report.expected, report.derived = expectation.job.out, True
+    report.derived = True
     report.variant = scanner.bound.variant or None
     if finding:
         report.problem = "each element is within its bound, but their errors are no rounding noise"
@@ -134,16 +134,15 @@ def _nearest(scanner: Scanner, scan: Scan) -> Scanner:
 
 
 def _failure(scanner: Scanner, name: str) -> Measurement:
-    scan, out = scanner.mismatches(), scanner.bound.job.out
-    whole = Whole(scanner.bound, scanner.inputs, scan.samples)
+    found, out = scanner.mismatches(), scanner.bound.job.out
+    whole = Whole(scanner.bound, scanner.inputs, found.samples)
     radius, size = whole.noise + whole.drift, np.abs(whole.centre)
     rtol = np.median(radius[size > 0] / size[size > 0]) if out.dtype.is_float and size.any() else 0
     rule = _rule(scanner.bound, float(np.median(radius)), float(rtol))
-    assert scan.expected is not None
-    expected = Tensor(scan.expected, out.dtype, out.quant)
-    measurement = measure(Pair(scanner.actual, expected, rule, scan.wrong), name)
+    expected = Tensor(found.expected, out.dtype, out.quant)
+    measurement = measure(Pair(scanner.actual, expected, rule, found.wrong), name)
     if measurement.report.passed and scanner.engines != (PLAIN,):  # a fused share lay at the edge
         return _failure(scanner._replace(engines=(PLAIN,)), name)
     assert measurement.report.tally
-    measurement.report.tally.bound_used = scan.tally.bound_used
+    measurement.report.tally.bound_used = found.worst
     return measurement

@@ -41,18 +41,17 @@ def judge_by_rule(
     else:
         expected = expectation.expected
     measurement = measure(Pair(actual, expected, rule), name)
-    has_tie_rule = own or tolerance.is_explicit or job.params.get("select_last_index")
-    may_tie = job.output == job.op.roles.indices and not has_tie_rule
-    if is_plain and may_tie and not measurement.report.passed:
+    if measurement.report.passed or own or tolerance.is_explicit or not is_plain:
+        return measurement
+    if job.output == job.op.roles.indices and not job.params.get("select_last_index"):
         tied = with_ties_as(actual, expected, job, expectation.inputs)
         rule = replace(rule, text="indices that select the right values")
         measurement = measure(Pair(actual, tied, rule), name)
         if measurement.report.passed:
             measurement.report.variant = "ties broken another way"
-    may_vary = job.accuracy is REQUANTIZED and not (own or tolerance.is_explicit)
-    if measurement.report.passed or not (is_plain and may_vary):
-        return measurement
-    if tally := _cleared(expectation, pair, PLAIN, _exactly_rounded, no_progress):
+    elif job.accuracy is REQUANTIZED and (
+        tally := _cleared(expectation, pair, PLAIN, _exactly_rounded, no_progress)
+    ):
         variant = "the real result rounded once"
         pair = replace(pair, rule=replace(rule, text=f"exact, with {variant}"))
         measurement = settled(pair, name, tally)
@@ -73,9 +72,8 @@ def _cleared(
     rule: Rule = replace(pair.rule, max_mismatch=pair.rule.allowed(pair.size))
     for piece in pieces(job, *engine.limits(job)):
         expected = compute(piece.job, piece.inputs(expectation.inputs))
-        part = Pair(
-            Tensor(pair.actual[piece.box].dense(), job.out.dtype), expected.with_quant(None), rule
-        )
+        actual = Tensor(pair.actual[piece.box].dense(), job.out.dtype)
+        part = Pair(actual, expected.with_quant(None), rule)
         total.add(fused_tally(part, no_progress, 0 if engine is PLAIN else WORTHWHILE))
         progress(part.size / pair.size)
         if not total.passes(pair):

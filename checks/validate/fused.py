@@ -22,10 +22,10 @@ from ...ops.kernel.numerics import convert, greater, widen
 from ...ops.kernel.quantized import real
 from ...ops.kernel.views import View, argument
 from ...tensors.dtypes import FLOAT32, FLOAT64, Array
-from ...tensors.tensor import Spec, Tensor
+from ...tensors.tensor import Shape, Spec, Tensor
 from .engines import Usage, in_float64
 from .estimates import Estimate, Formula, usage
-from .functions import FUNCTIONS
+from .transcendentals import FUNCTIONS
 
 _ROUGH_SHARE = 8  # a rough engine squares one product in so many,
 _ROUGH_LEAST = 128  # and at least so many of them
@@ -45,13 +45,13 @@ class Fused:
         return execute(job, inputs, open_backend("numba"))
 
     def values(self, job: Job, inputs: Inputs) -> Array:
-        return _computed(_in_float64(job, False, False), job, inputs)
+        return _computed(_in_float64(job, squared=False, rough=False), job, inputs)
 
     def squares(self, job: Job, inputs: Inputs) -> Array:
-        return _computed(_in_float64(job, True, self.is_rough), job, inputs)
+        return _computed(_in_float64(job, squared=True, rough=self.is_rough), job, inputs)
 
     def usage(self, formula: Formula, actual: Tensor, key: Hashable) -> Usage:
-        shape, axes = actual.shape, tuple(range(actual.data.ndim))
+        shape = actual.shape
         shares = allocate(Spec(FLOAT32, shape))
         worst, error = (np.empty((1,) * len(shape), np.float32) for _ in range(2))
 
@@ -60,12 +60,8 @@ class Fused:
             share, distance = usage(_wide(load(output)), estimate, actual.dtype)
             return [
                 Map(share_view, share.to(FLOAT32)),
-                Reduce(
-                    worst_view, shape, axes, [Fold(greater, 0, lambda: load(share_view))], _same
-                ),
-                Reduce(
-                    error_view, shape, axes, [Fold(greater, 0, lambda: distance.to(FLOAT32))], _same
-                ),
+                _largest(worst_view, shape, load(share_view)),
+                _largest(error_view, shape, distance.to(FLOAT32)),
             ]
 
         outputs = [Tensor(x, FLOAT32) for x in (shares, worst, error)]
@@ -82,8 +78,9 @@ class Fused:
         return result.data
 
 
-def _same(total: Expr) -> Expr:
-    return total
+def _largest(out: View, shape: Shape, term: Expr) -> Reduce:
+    axes = tuple(range(len(shape)))
+    return Reduce(out, shape, axes, [Fold(greater, 0, lambda: term)], lambda total: total)
 
 
 def _wide(element: Expr) -> Expr:

@@ -30,9 +30,8 @@ class Sample(NamedTuple):
         if not cuts:
             return np.arange(inside.size), self.coordinates
         for axis in cuts:
-            inside &= (self.coordinates[axis] >= box[axis].start) & (
-                self.coordinates[axis] < box[axis].stop
-            )
+            at, cut = self.coordinates[axis], box[axis]
+            inside &= (cut.start <= at) & (at < cut.stop)
         places = np.flatnonzero(inside)
         return places, tuple(
             at[places] - cut.start for at, cut in zip(self.coordinates, box, strict=True)

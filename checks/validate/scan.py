@@ -1,9 +1,9 @@
 """One pass over an output under a derived bound, a piece at a time."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,16 +22,25 @@ _CLEAR = 0.99  # nearer to the edge than this, the last digits of a fused centre
 _MOST_ACQUITTED = 1 << 12  # in a piece of an output that has failed anyway
 _FEW = 1 / 2000  # of a piece; more elements take longer to look at than all its squares do
 
+Result = TypeVar("Result")
+
 
 @dataclass(eq=False, repr=False)
 class Scan:
-    """`first` is the index of a mismatch. The arrays are kept only for a failure's report."""
+    """What a verdict needs. `first` is the index of a mismatch."""
 
     tally: Tally = field(default_factory=Tally)
     first: tuple[int, ...] | None = None
     samples: list[Sampled] = field(default_factory=list)
-    expected: Array | None = None
-    wrong: Array | None = None
+
+
+class Mismatches(NamedTuple):
+    """What a failure's report needs. `worst` is the largest share of its bound that one uses."""
+
+    expected: Array
+    wrong: Array
+    worst: float
+    samples: list[Sampled]
 
 
 class Scanner(NamedTuple):
@@ -54,20 +63,18 @@ class Scanner(NamedTuple):
                 break
         return total
 
-    def mismatches(self) -> Scan:
+    def mismatches(self) -> Mismatches:
         """Every mismatch, and the expected output. Where a piece has too many for a closer look
         at each, they are those of the quick bound."""
         out = self.bound.job.out
-        total = Scan(
-            expected=np.empty(out.shape, out.dtype.storage), wrong=np.empty(out.shape, bool)
-        )
-        assert total.expected is not None and total.wrong is not None
+        expected, wrong = np.empty(out.shape, out.dtype.storage), np.empty(out.shape, bool)
+        worst, samples = 0.0, []
         engine = next(engine for engine in self.engines if not engine.is_rough)
-        for piece, scan in self._each(lambda piece: self._marked(piece, engine)):
-            total.expected[piece.box], total.wrong[piece.box] = scan.expected, scan.wrong
-            total.tally.add(scan.tally)
-            total.samples += scan.samples
-        return total
+        for piece, found in self._each(lambda piece: self._marked(piece, engine)):
+            expected[piece.box], wrong[piece.box] = found.expected, found.wrong
+            worst = max(worst, found.worst)
+            samples += found.samples
+        return Mismatches(expected, wrong, worst, samples)
 
     def may_pass(self, piece: Piece, allowed: int) -> bool:
         tally = self._judged(piece, allowed, (PLAIN,)).tally
@@ -79,7 +86,7 @@ class Scanner(NamedTuple):
         used = self._used(piece, PLAIN)[1].shares
         return float(np.count_nonzero(used > 1) + np.minimum(used, 1).mean())
 
-    def _each(self, work: Callable[[Piece], Scan]) -> Iterable[tuple[Piece, Scan]]:
+    def _each(self, work: Callable[[Piece], Result]) -> Iterable[tuple[Piece, Result]]:
         job, engine = self.bound.job, self.engines[0]
         parts = pieces(job, *engine.limits(job))
         # Kernels and BLAS have threads of their own.
@@ -90,7 +97,10 @@ class Scanner(NamedTuple):
         inputs, actual = piece.inputs(self.inputs), self.actual[piece.box]
         formula = self.bound.formula_for(piece.job, inputs, engine, actual)
         look = _Look(self.bound, piece, inputs, actual, formula)
-        return look, engine.usage(formula, actual, (self.bound, piece.job, engine.is_rough))
+        return look, engine.usage(formula, actual, self._key(piece, engine))
+
+    def _key(self, piece: Piece, engine: Engine) -> Hashable:
+        return self.bound, piece.job, engine.is_rough
 
     @np.errstate(all="ignore")
     def _judged(self, piece: Piece, allowed: int, engines: tuple[Engine, ...]) -> Scan:
@@ -111,14 +121,12 @@ class Scanner(NamedTuple):
             scan.tally = look.tally(doubtful, used, usage)
             if scan.tally.mismatches:
                 at = coordinates_of(doubtful[used > 1][0], piece.job.out.shape)
-                scan.first = tuple(
-                    int(cut.start + i) for cut, i in zip(piece.box, at, strict=False)
-                )
+                scan.first = tuple(int(cut.start + at[axis]) for axis, cut in enumerate(piece.box))
         scan.samples = look.sampled()
         return scan
 
     @np.errstate(all="ignore")
-    def _marked(self, piece: Piece, engine: Engine) -> Scan:
+    def _marked(self, piece: Piece, engine: Engine) -> Mismatches:
         look, usage = self._used(piece, engine)
         wrong = np.array(usage.shares > 1)
         unsettled = np.flatnonzero(usage.shares == math.inf)
@@ -128,19 +136,10 @@ class Scanner(NamedTuple):
         flat[unsettled] = look.shares(unsettled, unsettled.size) > 1
         suspects = np.flatnonzero(flat & (used < math.inf))
         if suspects.size <= _MOST_ACQUITTED:
-            # From the mildest on, until a closer look acquits no more.
-            suspects, batch = suspects[used[suspects].argsort()], 1
-            while suspects.size:
-                looked, suspects = suspects[:batch], suspects[batch:]
-                flat[looked] = look.shares(looked, batch) > 1
-                if flat[looked].all():
-                    break
-                batch *= 4
+            flat[look.acquitted(suspects[used[suspects].argsort()])] = False
         worst = usage.shares.max(initial=0, where=wrong & (usage.shares < math.inf))
-        expected = engine.expected(
-            look.formula, piece.job.out, (self.bound, piece.job, engine.is_rough)
-        )
-        return Scan(Tally(bound_used=float(worst)), None, look.sampled(), expected, wrong)
+        expected = engine.expected(look.formula, piece.job.out, self._key(piece, engine))
+        return Mismatches(expected, wrong, float(worst), look.sampled())
 
 
 class _Look(NamedTuple):
@@ -174,6 +173,17 @@ class _Look(NamedTuple):
         used[pending] = used[twins]
         return used
 
+    def acquitted(self, suspects: Array) -> Array:
+        """Those that pass a closer look. The mildest come first, and it ends once none does."""
+        passes, start, batch = np.zeros(suspects.size, bool), 0, 1
+        while start < suspects.size:
+            looked = slice(start, start + batch)
+            passes[looked] = self.shares(suspects[looked], batch) <= 1
+            if not passes[looked].any():
+                break
+            start, batch = start + batch, 4 * batch
+        return np.asarray(suspects[passes])
+
     def is_certain(self, indices: Array, used: Array) -> bool:
         """Whether a fused centre will do for these: it is finite, and none lies at the edge."""
         centre = self._at(indices)[1]
@@ -182,16 +192,14 @@ class _Look(NamedTuple):
     def tally(self, indices: Array, used: Array, usage: Usage) -> Tally:
         """The piece's, given the final shares of these and that all others pass."""
         actual, centre = self._at(indices)
-        wrong = used > 1
+        wrong, others = used > 1, usage.shares.max(initial=0, where=usage.shares <= _CLEAR)
         return Tally(
             mismatches=int(wrong.sum()),
             misplaced=int((wrong & ~(np.isfinite(actual) & np.isfinite(centre))).sum()),
             nans=int((np.isnan(actual) & ~wrong).sum()),
             infinities=int((np.isinf(actual) & ~wrong).sum()),
             max_abs_error=usage.error,
-            bound_used=float(
-                max(used.max(), usage.shares.max(initial=0, where=usage.shares <= _CLEAR))
-            ),
+            bound_used=float(max(used.max(), others)),
         )
 
     def _at(self, indices: Array) -> tuple[Array, Array]:

@@ -43,9 +43,8 @@ def judge(
     if bound and actual.shape != job.out.shape:
         near = replace(rule, ulp=1, rtol=2.0**-12)  # enough to recognize values that were moved
         return measure(Pair(actual, expectation.expected, near), name)
-    measurement = (judge_by_bound if bound else judge_by_rule)(
-        expectation, actual, name, own, progress
-    )
+    judge_by = judge_by_bound if bound else judge_by_rule
+    measurement = judge_by(expectation, actual, name, own, progress)
     report = measurement.report
     report.expected = job.out
     if report.passed and expectation.tolerance != DEFAULT and _is_loose(expectation):

@@ -39,9 +39,8 @@ class Whole:
         self.finite = np.asarray(np.isfinite(table).all(axis=0))
         table[:, ~self.finite] = 0
         self.actual, self.centre, self.noise, self.drift = table
-        self.errors = np.copysign(
-            excess(self.actual, self.centre, self.dtype), self.actual - self.centre
-        )
+        sizes = excess(self.actual, self.centre, self.dtype)
+        self.errors = np.copysign(sizes, self.actual - self.centre)
 
     @cached_property
     def values(self) -> Array:
@@ -58,15 +57,12 @@ class Whole:
         if self.dtype is not FLOAT32 or self.bound.accumulator.size < 4:
             return None
         if (self.actual.astype(np.float32).view(np.uint32) & 0x1FFF).any():
-            return None
+            return None  # it has bits that neither 16-bit type has
         for dtype in (BFLOAT16, FLOAT16):
             narrow = self.actual == rounded(self.centre, dtype)
             changed = np.unique(self.actual[narrow & (self.errors != 0)]).size
-            if (
-                narrow.mean() > 0.5
-                and changed >= 8
-                and (self.actual == rounded(self.actual, dtype)).all()
-            ):
+            is_cut = (self.actual == rounded(self.actual, dtype)).all()
+            if is_cut and narrow.mean() > 0.5 and changed >= _TELLING:
                 text = f"All {self.actual.size:,} sampled values are rounded to {dtype}."
                 return Finding("precision", text)
         return None
@@ -77,7 +73,7 @@ class Whole:
             return None
         codes, first = np.unique(np.rint(self.centre), return_index=True)
         first = first[(codes > self.dtype.min) & (codes < self.dtype.max)]
-        if first.size < 8 or abs(shift := (self.actual - self.centre)[first].mean()) < 0.8:
+        if first.size < _TELLING or abs(shift := (self.actual - self.centre)[first].mean()) < 0.8:
             return None
         way = "high" if shift > 0 else "low"
         text = f"Your output is a code too {way} throughout, as with a wrong zero point."
@@ -103,15 +99,11 @@ class Whole:
         subject = f"On {places.size:,} sampled elements your output is"
         limit = f"{worst / allowed:.3g} times what rounding errors could lean"
         if abs(scale) > abs(offset) or (self.dtype.is_float and abs(scale) == abs(offset)):
-            share, way = (
-                abs(scale) / np.abs(self.values[places]).sum(),
-                "large" if scale > 0 else "small",
-            )
+            share = abs(scale) / np.abs(self.values[places]).sum()
+            way = "large" if scale > 0 else "small"
             return Finding("scale", f"{subject} at least {share:.2g} of itself too {way}: {limit}.")
-        way = "high" if offset > 0 else "low"
-        return Finding(
-            "offset", f"{subject} at least {worst / places.size:.2g} too {way} on average: {limit}."
-        )
+        mean, way = worst / places.size, "high" if offset > 0 else "low"
+        return Finding("offset", f"{subject} at least {mean:.2g} too {way} on average: {limit}.")
 
     def _distinct_rows(self) -> int:
         return len(np.unique(self.centre.reshape(self.grid).astype(np.float32), axis=0))
@@ -158,9 +150,8 @@ class Whole:
     def is_dwarfed(self) -> bool:
         """Whether the bound is so far above some row's results that they must be exact to tell."""
         radius = (self.noise + self.drift).reshape(self.grid).max(axis=1)
-        return bool(
-            (radius > 1000 * np.abs(self.values).reshape(self.grid).max(axis=1)).mean() > 0.25
-        )
+        largest = np.abs(self.values).reshape(self.grid).max(axis=1)
+        return bool((radius > 1000 * largest).mean() > 0.25)
 
 
 def truncation(bound: Bound, inputs: Inputs, actual: Tensor) -> Finding | None:
@@ -173,7 +164,8 @@ def truncation(bound: Bound, inputs: Inputs, actual: Tensor) -> Finding | None:
     zero_point, codes = quant.zero_point[0], actual[piece.box].values()
     steps, given = centre - zero_point, codes - np.float64(zero_point)
     # Next to a tie or to a whole code, the kernel's own error decides.
-    is_clear = np.abs(np.abs(steps - np.rint(steps)) - 0.225) < 0.175
+    distance = np.abs(steps - np.rint(steps))
+    is_clear = (distance > 0.05) & (distance < 0.4)
     for way, cut in (("down", np.floor(steps)), ("toward zero", np.trunc(steps))):
         count = np.unique(steps[is_clear & (cut != np.rint(steps))].astype(np.float32)).size
         if count >= _TELLING and (given == cut)[is_clear].all():

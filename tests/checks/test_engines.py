@@ -12,8 +12,8 @@ from tensorop.backends import execute, open_backend
 from tensorop.checks.validate import expectation
 from tensorop.checks.validate.engines import PLAIN, Plain
 from tensorop.checks.validate.expectation import Expectation
-from tensorop.checks.validate.functions import FUNCTIONS
 from tensorop.checks.validate.fused import Fused
+from tensorop.checks.validate.transcendentals import FUNCTIONS
 from tensorop.checks.validate.verdict import judge
 from tensorop.ops import OPERATORS
 from tensorop.ops.kernel.expr import load

@@ -7,7 +7,6 @@ sums. docs/tolerances.md has the measured margins.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,10 +36,7 @@ _WAYS = (  # in which model code writes attention out in a 16-bit type
 _CAPPED_AT_ONCE = ("scores", "capped scores")  # as onnxruntime does, in float32 between the two
 
 
-@dataclass(frozen=True, eq=False)
 class AttentionBound(Bound):
-    rounds: tuple[str, ...] = ()  # what a variant rounds to the operands' type
-
     @cached_property
     def terms(self) -> int:
         return self.job.inputs[1].shape[head_axes(self.job.params)[2]]
@@ -73,10 +69,9 @@ class AttentionBound(Bound):
         return self.accumulator is FLOAT32 and self.rounding > 0
 
     def variants(self) -> Iterator[Bound]:
-        ways = (*_WAYS, _CAPPED_AT_ONCE) if self.job.params.softcap else _WAYS
-        for rounds in ways if self.narrow else ():
-            name = f"the {' and the '.join(rounds)} rounded to {self.narrow}"
-            yield replace(self, variant=name, rounds=rounds)
+        yield from self.that_round(*_WAYS)
+        if self.job.params.softcap:
+            yield from self.that_round(_CAPPED_AT_ONCE)
 
     def formula(self, job: Job, inputs: Inputs, engine: Engine) -> Formula:
         arrays = np.zeros((3, *job.out.shape))
@@ -84,10 +79,12 @@ class AttentionBound(Bound):
         # Beside the rounding of probabilities, float32 is close enough to clear most elements.
         is_quick = self.narrow and engine is not PLAIN and not self.rounds
         pending = np.full(result.shape[:3], not is_quick)
-        for dtype in (np.float32, np.float64) if is_quick else (np.float64,):
-            for block in blocks(job, inputs, dtype, pending if dtype is np.float64 else None):
+        if is_quick:
+            for block in blocks(job, inputs, np.float32):
                 (result[block.at], noise[block.at], drift[block.at]), slip = self._quick(block)
                 pending[block.at] = slip > self.rounding / 20
+        for block in blocks(job, inputs, np.float64, pending):
+            result[block.at], noise[block.at], drift[block.at] = self._quick(block)[0]
         operands = dict(zip(("result", "noise", "drift"), arrays, strict=True))
         return Formula(self._estimate, operands | {"close_noise": 0.0, "close_drift": 0.0})
 
@@ -160,10 +157,8 @@ class AttentionBound(Bound):
         products = block.q * block.k[heaviest[1]] * self.job.params.scale
         slip = self._slip(products.sum(1)[:, None], length_of(products)[:, None], peak)
         slip = np.where(is_empty, 0, slip)
-        length, root = (
-            others + np.abs(top),
-            np.sqrt(block.high - block.low)[:, None].astype(top.dtype),
-        )
+        length = others + np.abs(top)
+        root = np.sqrt(block.high - block.low)[:, None].astype(top.dtype)
         noise = self.rounding * (_ROUNDINGS * others + np.abs(top))
         noise += slip * (others + np.abs(top - share * result))
         noise += quick_noise(size, length, root, self.roundoff)
@@ -203,9 +198,8 @@ class AttentionBound(Bound):
         errors = np.maximum(self.rounding * weights, np.minimum(weights, dtype.tiny / 2))
         # The divisor is the sum of the rounded probabilities, or of those before.
         rounded = [_binned_length(errors[rows] * x, bins[rows]) for x in (values, deviations)]
-        noise = _ROUNDINGS * np.maximum(*rounded) + _binned_length(
-            slips[rows] * deviations, bins[rows]
-        )
+        noise = _ROUNDINGS * np.maximum(*rounded)
+        noise += _binned_length(slips[rows] * deviations, bins[rows])
         of_terms = close_loss(exponentials[rows] * values, self.accumulator, self.truncating)
         of_total = close_loss(exponentials, self.accumulator).drift / total[:, 0]
         # The additions of a token that repeats round alike, in a way that depends on the scaling.
@@ -242,7 +236,6 @@ def _binned_length(terms: Array, bins: Array) -> Array:
 
 class RotationBound(PointwiseBound):
     def formula(self, job: Job, inputs: Inputs, engine: Engine) -> Formula:
-        factors = dict(
-            zip(("a", "cos", "b", "sin"), self.accuracy.factors(job, inputs), strict=True)
-        )
-        return Formula(self._estimate, {"result": engine.values(job, inputs), **factors})
+        a, cos, b, sin = self.accuracy.factors(job, inputs)
+        operands = {"result": engine.values(job, inputs), "a": a, "cos": cos, "b": b, "sin": sin}
+        return Formula(self._estimate, operands)

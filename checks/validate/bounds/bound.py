@@ -36,6 +36,7 @@ class Bound:
     variant: str = ""
     reach: float = math.inf  # how far the variant can move the centre, in radii
     elsewhere: "Bound | None" = None  # what the rows follow that do not follow the variant
+    rounds: tuple[str, ...] = ()  # the intermediates that the variant rounds to the `narrow` type
 
     def formula(self, job: Job, inputs: Inputs, engine: Engine) -> Formula:
         """A bound that is quick to work out, and holds for ordinary data."""
@@ -60,6 +61,13 @@ class Bound:
             return Estimate(centre, theirs.noise, where(follows > 0, ours.drift, theirs.drift))
 
         return Formula(either, {**formula.operands, "follows": np.asarray(follows, np.float64)})
+
+    def that_round(self, *ways: tuple[str, ...]) -> Iterator["Bound"]:
+        """A variant for each set of intermediates."""
+        if self.narrow:
+            for rounds in ways:
+                name = f"the {' and the '.join(rounds)} rounded to {self.narrow}"
+                yield replace(self, variant=name, rounds=rounds)
 
     def in_tails(self, variant: "Bound") -> "Bound":
         """A vector loop may work in float32, and leave its tail to scalar code that rounds more."""

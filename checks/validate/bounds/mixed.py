@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -85,15 +84,9 @@ class MixedBound(ProductBound):
                 yield replace(self, variant=name, rounds_x_sums=True)
         elif dtype and is_mixed_job(self.job):
             name = f"the weights dequantized to {dtype}"
-            for first in (
-                replace(self, variant=name, dequantized_to=dtype),
-                replace(
-                    self,
-                    variant=f"{name} by {dtype} scales",
-                    dequantized_to=dtype,
-                    rounds_scales=True,
-                ),
-            ):
+            plain = replace(self, variant=name, dequantized_to=dtype)
+            by_scales = replace(plain, variant=f"{name} by {dtype} scales", rounds_scales=True)
+            for first in (plain, by_scales):
                 yield first
                 if self.narrow and self.job.slot(self.job.op.roles.bias):
                     name = f"{first.variant}, and the sum rounded before the bias"
@@ -106,10 +99,9 @@ class MixedBound(ProductBound):
             zeros = replace(weights.codes, data=np.zeros_like(weights.codes.data))
             shares = [reals[0], self._dequantized(job, weights._replace(codes=zeros), engine)]
             total, squares = (sums(bare(plain), shares) for sums in (engine.values, engine.squares))
-            root = math.sqrt(self.terms)  # a block of 32 or more is summed exactly
-            slack = slack + quick_noise(
-                total / math.sqrt(32), np.sqrt(squares), root, self.roundoff
-            )
+            total = total / math.sqrt(32)  # a block of 32 or more is summed exactly
+            root = math.sqrt(self.terms)
+            slack = slack + quick_noise(total, np.sqrt(squares), root, self.roundoff)
         formula = super().formula(plain, reals, engine)
         if self.rounds_x_sums:
             shift, doubt = _offsets_by_rounded_sums(*factors_of(job, inputs))
@@ -200,8 +192,8 @@ def _dequantizing(specs: tuple[tuple[str, Spec], ...], to: DType, block: int | N
 def _unscaled(job: Job, *types: DType) -> Job:
     specs = {n: Spec(dtype, job.specs[n].shape) for n, dtype in zip(job.names, types, strict=False)}
     specs |= {name: x for name, x in job.specs.items() if name == job.op.roles.bias}
-    plain: dict[str, Any] = {"quantize_x": None}
-    return replace(job, names=tuple(specs), inputs=tuple(specs.values()), params=job.params | plain)
+    params = job.params | {"quantize_x": None}
+    return replace(job, names=tuple(specs), inputs=tuple(specs.values()), params=params)
 
 
 def _unit_loss(products: Array, scaled: Array, run: int) -> Array:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,10 +22,7 @@ from .losses import Loss, close_loss, length_of, quick_noise
 _ONE_PASS_MEAN = 2
 
 
-@dataclass(frozen=True, eq=False)
 class RowBound(Bound):
-    rounds: tuple[str, ...] = ()  # the intermediates that a variant rounds to the operands' type
-
     @cached_property
     def axes(self) -> Shape:
         assert self.job.op.roles.reduced_axes
@@ -35,12 +31,6 @@ class RowBound(Bound):
     @cached_property
     def text(self) -> str:
         return f"what sums of {self.terms:,} terms in {self.accumulator} lose, and half an ulp"
-
-    def rounding(self, *ways: tuple[str, ...]) -> Iterator[Bound]:
-        if self.narrow:
-            for rounds in ways:
-                name = f"the {' and the '.join(rounds)} rounded to {self.narrow}"
-                yield replace(self, variant=name, rounds=rounds)
 
     def step(self, round: Rounder, name: str, value: Value, error: Value = None) -> Value:
         """An intermediate with its error, or an exact one, rounded if this variant rounds it."""
@@ -78,10 +68,10 @@ class RowBound(Bound):
 class SoftmaxBound(RowBound):
     def variants(self) -> Iterator[Bound]:
         if self.accuracy.logarithm:
-            yield from self.rounding(("sum", "logarithm"), ("logarithm",))
+            yield from self.that_round(("sum", "logarithm"), ("logarithm",))
         else:
-            yield from self.rounding(("sum",), ("exponentials",))
-            yield from map(self.in_tails, self.rounding(("exponentials",)))
+            yield from self.that_round(("sum",), ("exponentials",))
+            yield from map(self.in_tails, self.that_round(("exponentials",)))
 
     def formula(self, job: Job, inputs: Inputs, engine: Engine) -> Formula:
         result = engine.values(job, inputs)
@@ -144,7 +134,7 @@ class NormBound(RowBound):
             ways += [("mean", "reciprocal"), ("mean", "sum of squares", "variance", "reciprocal")]
         elif not self.accuracy.unit_length:
             ways.append(("mean square", "reciprocal", *value))
-        yield from self.rounding(*ways)
+        yield from self.that_round(*ways)
 
     def formula(self, job: Job, inputs: Inputs, engine: Engine) -> Formula:
         x, roles = inputs[0], job.op.roles
@@ -200,7 +190,8 @@ class NormBound(RowBound):
         deviation = np.sqrt(self._divisor(variance, scale))
         offset = np.abs(mean) / deviation
         shift_noise, shift_drift = of_mean.noise / deviation, of_mean.drift / deviation
-        one_pass = offset * ((offset <= _ONE_PASS_MEAN) | (self.tolerance.bound == "global"))
+        may_be_one_pass = (offset <= _ONE_PASS_MEAN) | (self.tolerance.bound == "global")
+        one_pass = offset * may_be_one_pass
         # The mean's error reaches a one-pass variance, and in part a running (Welford) one.
         coupling, growth = one_pass + 2 / math.sqrt(max(self.terms, 1)), 1 + one_pass * one_pass
         shift = shift_noise + shift_drift
@@ -247,7 +238,7 @@ class NormBound(RowBound):
             error = None if "normalized value" in self.rounds else noise + drift
             return self.step(round, "scaled value", normal * weight, error) + bias
 
-        centre, spread = (
-            stepwise(steps, self.narrow) if self.rounds and self.narrow else (result, 0.0)
-        )
-        return Estimate(centre, noise, drift + spread + 2 * self.accumulator.tiny)
+        spread = 0.0
+        if self.rounds and self.narrow:
+            result, spread = stepwise(steps, self.narrow)
+        return Estimate(result, noise, drift + spread + 2 * self.accumulator.tiny)

@@ -69,21 +69,16 @@ class SumBound(Bound):
 
     def _orders(self) -> Iterator[Bound]:
         if self.accumulator.size >= 4 and 1 < self.terms <= _SORTED_AT_ONCE:
+            reach = 2 * math.sqrt(self.terms)
             for name, order in _ORDERS.items():
-                yield replace(
-                    self,
-                    variant=f"the terms summed {name}",
-                    order=order,
-                    reach=2 * math.sqrt(self.terms),
-                )
+                yield replace(self, variant=f"the terms summed {name}", order=order, reach=reach)
 
     def formula(self, job: Job, inputs: Inputs, engine: Engine) -> Formula:
         sums, factors = bare(job), inputs[: len(bare(job).inputs)]
         count = self.count(job)
+        total = self._ordered(job, inputs) / count if self.order else engine.values(sums, factors)
         operands = {
-            "total": self._ordered(job, inputs) / count
-            if self.order
-            else engine.values(sums, factors),
+            "total": total,
             "squares": engine.squares(sums, factors),
             "count": count,
             "bias": operand(job, inputs, job.op.roles.bias, 0.0),
@@ -173,9 +168,8 @@ class SumBound(Bound):
         for start in range(0, sums.size, step):
             indices = np.arange(start, min(start + step, sums.size))
             terms = self.rows(job, inputs, coordinates_of(indices, job.out.shape))
-            sums[indices] = self.order(
-                terms.reshape(indices.size, -1).astype(self.accumulator.storage)
-            )
+            terms = terms.reshape(indices.size, -1).astype(self.accumulator.storage)
+            sums[indices] = self.order(terms)
         return sums.reshape(job.out.shape)
 
 
@@ -193,11 +187,10 @@ class ProductBound(SumBound):
 
     @cached_property
     def text(self) -> str:
-        scope = ", each as large as the largest," if self.tolerance.bound == "global" else ""
-        return (
-            f"what a sum of {self.terms:,} products{scope} in {self.accumulator} loses, "
-            "and half an ulp"
-        )
+        terms = f"{self.terms:,} products"
+        if self.tolerance.bound == "global":
+            terms += ", each as large as the largest,"
+        return f"what a sum of {terms} in {self.accumulator} loses, and half an ulp"
 
     @property
     def truncating(self) -> bool:
