@@ -39,6 +39,7 @@ def zero_point_corrections(
     sum (x - p)(w - q) = sum x w - p sum w - q sum (x - p).
 
     A stored element may hold several codes. The functions give its sum of x - p, or of w, as int32.
+    If x has a zero point, the first launch makes the sums of w.
     """
     x, weights, out = launch.x, launch.weights, launch.out
     launches: list[Reduce | Pool] = []

@@ -106,12 +106,16 @@ def lower(device: Device, launch: Convolve) -> list[Launch | Dispatch]:
         for axis in (-2, -1):  # what a stride skips is not packed
             x = x.slice(axis, 0, out.shape[axis], window.stride[axis])
         window, span = Window((1, 1)), (out.shape[-2], out.shape[-1])
+    sums, finish = zero_point_corrections(
+        launch, lambda code: factor_value(launch.x, code, INT32), lambda code: code.to(INT32)
+    )
     thin = _is_thin(device, launch)
     # The portable step gains more from packed factors than packing costs.
     if thin or (_uses_matrix_units(device, launch) and _needs_no_packing(launch)):
         packs, x, weights = [], _as_chunks(x), _as_chunks(launch.weights.view)
     else:
-        pack, x, weights = _pack(device, launch, x, span, window.before)
+        weight_sums = None if launch.x.zero_point is None else sums.pop(0).out
+        pack, x, weights = _pack(device, launch, x, span, window.before, weight_sums)
         packs = [pack]
 
     x = window.taps(x, out.shape)  # [*G, N, chunks, Ho, Wo, Kh, Kw]
@@ -120,9 +124,6 @@ def lower(device: Device, launch: Convolve) -> list[Launch | Dispatch]:
         _Side((-4, -2, -1), by_pixel, _offsets(x, (-5, -2, -1))),
         _Side((-3,), by_filter(weights, out), _offsets(weights, (-3, -2, -1))),
     ]
-    sums, finish = zero_point_corrections(
-        launch, lambda code: factor_value(launch.x, code, INT32), lambda code: code.to(INT32)
-    )
     launch = launch._replace(finish=finish)
     if thin:
         return [*sums, _multiply_thin(device, launch, sides)]
@@ -150,9 +151,14 @@ def _same(value: Expr) -> Expr:
 
 
 def _pack(
-    device: Device, launch: Convolve, x: View, span: RowsColumns, before: RowsColumns
+    device: Device,
+    launch: Convolve,
+    x: View,
+    span: RowsColumns,
+    before: RowsColumns,
+    sums: View | None,
 ) -> tuple[Dispatch, View, View]:
-    """x with its padding, and the weights, as chunks."""
+    """x with its padding, and the weights, as chunks. Each filter's sum goes to `sums`."""
     weights, zero = launch.weights.view, literal(0, INT16)
     packed_x, packed_weights = _packed(x, span), _packed(weights, launch.window.kernel, True)
     skip = -before[0] * x.strides[-2] - before[1] * x.strides[-1]
@@ -168,13 +174,17 @@ def _pack(
         kernel.define(**{f"{name}_track": kernel.track(_first(packed.bits()), written=True)})
         kernel.formula(f"{name}_value", value)
         kernel.formula(f"{name}_fill", fill.to(value.dtype))
+    summing = _summing_walks(kernel, weights, sums) if sums else {}
     padded = span != x.shape[-2:] or any(before)
     walks = {
         f"{name}_chunks": _packing_walk(kernel, packed, source, padded and name == "x")
         for name, (packed, source, _) in factors.items()
     }
+    items = (
+        sum(walk.count for walk in walks.values()) + (sums.size if sums else 0) * device.group_size
+    )
     return (
-        kernel.dispatch(sum(walk.count for walk in walks.values()), walks),
+        kernel.dispatch(items, walks | summing),
         packed_x.broadcast((*x.shape[:-3], *packed_x.shape[-3:])),
         packed_weights.broadcast((*weights.shape[:-3], *packed_weights.shape[-3:])),
     )
@@ -209,6 +219,16 @@ def _packing_walk(kernel: KernelBuilder, packed: View, source: View, padded: boo
     return tiled(walk, 0, 4) if walk.axes[0] == starts else walk
 
 
+def _summing_walks(kernel: KernelBuilder, weights: View, sums: View) -> dict[str, Walk]:
+    source, target = kernel.track(_first(weights.bits())), kernel.track(_first(sums), written=True)
+    kernel.formula("term", load(_first(weights.bits())).bitcast(weights.dtype).to(INT32))
+    kernel.define(sum_track=target)
+    views = [view.broadcast(weights.shape) for view in kernel.views]
+    views[source - OUT], views[target - OUT] = weights, sums.broadcast(weights.shape)
+    axes = axes_of(views)
+    return {"filters": Walk(merged(axes[:-3], source)), "terms": Walk(merged(axes[-3:], source))}
+
+
 def _uses_matrix_units(device: Device, launch: Convolve) -> bool:
     factors = launch.x, launch.weights
     return device.matrix_units and all(factor.view.dtype in ptx.TYPES for factor in factors)
@@ -217,7 +237,9 @@ def _uses_matrix_units(device: Device, launch: Convolve) -> bool:
 def _multiply_thin(device: Device, launch: Convolve, sides: list[_Side]) -> Dispatch:
     rows, columns = sorted(sides, key=lambda side: -side.count)
     matrix, groups = _uses_matrix_units(device, launch), math.prod(launch.out.shape[:-4])
-    tile = tiles.thin(device, matrix, rows.first_chunks.dtype, groups * rows.count)
+    tile = tiles.thin(
+        device, matrix, rows.first_chunks.dtype, groups * rows.count, len(rows.offsets)
+    )
     launch = launch._replace(out=launch.out.expand(0))
     return _dispatch(device, launch, (rows, columns), tile, "thin")
 

@@ -52,11 +52,14 @@ def for_warpgroups(tile: Tile) -> Tile:
     return tile._replace(item_rows=2, item_columns=tile.columns // 4, depth=8, warpgroups=True)
 
 
-def thin(device: Device, matrix: bool, code: DType, rows: int) -> Tile:
+def thin(device: Device, matrix: bool, code: DType, rows: int, chunks: int) -> Tile:
     """The tile of thin.cl. It is as deep as registers allow, so that many loads are under way."""
-    depth = 16 if matrix else 8 if code.size == 4 else 4
     teams = 8 if rows <= 32 * device.compute_units else 4  # all groups should run at once
-    return Tile(32, 16, 4, 4, depth, 2, speed=1, teams=min(teams, device.group_size // 32))
+    teams = min(teams, device.group_size // 32)
+    item_rows = 2 if rows <= 40 * device.compute_units else 4  # and every unit should have one
+    steps = ceil_div(chunks, teams * (16 if matrix else 8 if code.size == 4 else 4))
+    depth = 4 * ceil_div(chunks, 4 * teams * steps)
+    return Tile(8 * item_rows, 16, item_rows, 4, depth, 2, speed=1, teams=teams)
 
 
 def choose(

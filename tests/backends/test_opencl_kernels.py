@@ -179,7 +179,7 @@ def check_convolution(job, inputs, templates, **traits):
 
 
 PRODUCT = ["pack", "gemm"]
-CORRECTED = ["reduce", "reduce", "window", *PRODUCT]
+CORRECTED = ["reduce", "window", *PRODUCT]
 NHWC, CODES = {"layout": "nhwc"}, {"dtype": "uint8", "weight_type": "int8"}
 HALF = {"dtype": "float16"}
 RAW_CODES = {"dtype": "int8", "weight_type": "uint8", "to": "int32"}
@@ -195,10 +195,11 @@ CONVOLUTIONS = {
     "bfloat16": (PRODUCT, (1, 4, 5, 42), (20, 1, 1, 42), {"dtype": "bfloat16"} | NHWC),
     "float64": (PRODUCT, (1, 5, 5, 7), (19, 5, 2, 2), {"dtype": "float64"}),
     "codes": (CORRECTED, (1, 18, 4, 5), (17, 18, 2, 2), {"pad": 1} | CODES),
+    "grouped codes": (CORRECTED, (1, 60, 6, 6), (34, 30, 3, 3), {"groups": 2} | CODES),
     "raw codes": (CORRECTED, (1, 5, 5, 3), (17, 3, 3, 3), {"pad": 1} | RAW_CODES | NHWC),
     "long and thin": (["reduce"], (1, 70, 1, 2), (3, 70, 1, 1), CODES),
     "thin, in parts": (["reduce"] * 3 + ["map"], (1, 70001, 1, 1), (1, 70001, 1, 1), {}),
-    "few pixels": (["thin"], (1, 3, 7, 260), (35, 1, 1, 260), NHWC),
+    "few pixels": (["thin"], (1, 3, 7, 260), (83, 1, 1, 260), NHWC),
     "few filters": (["thin"], (1, 5, 7, 1024), (10, 1, 1, 512), {"groups": 2} | HALF | NHWC),
     "in parts": ([*PRODUCT, "map"], (1, 1030, 4, 4), (16, 1030, 1, 1), {}),
 }
@@ -241,7 +242,9 @@ def test_every_tile_that_the_device_may_get(monkeypatch):
         if dtype == "float16":  # matrix units read aligned factors in place
             shapes = (1, 1, tile.columns + 1, 304), (tile.rows + 1, 1, 1, 304)
             check_convolution(*convolution(*shapes, **HALF, **NHWC), ["gemm"])
-            check_convolution(*convolution(*shapes, **CODES, **NHWC), [*CORRECTED[:3], "gemm"])
+            check_convolution(
+                *convolution(*shapes, **CODES, **NHWC), ["reduce", "reduce", "window", "gemm"]
+            )
 
 
 def test_hopper_instructions_are_restored_or_the_program_is_refused():

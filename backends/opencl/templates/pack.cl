@@ -1,5 +1,6 @@
 // One chunk of a factor for gemm.cl: WIDTH neighbouring channels of one pixel, or padding.
-// Both factors share the kernel, since starting one takes longer than packing most weights.
+// Both factors and the filters' sums share the kernel, since starting one takes longer than packing
+// most weights.
 
 #define PACK(factor, number, is_inside)                                                       \
   {                                                                                           \
@@ -19,8 +20,28 @@
   }
 
 KERNEL run(PARAMETERS) {
-  const position number = get_global_id(0), rest = number - weight_chunks->count;
   const Place origin = located(x_chunks, 0);
+  position number = get_global_id(0);
+#ifdef sum_track
+  // The first groups sum one filter each.
+  __local uint total;
+  if (get_group_id(0) < filters->count) {
+    const Place filter = walked(origin, filters, get_group_id(0));
+    const int id = get_local_id(0);
+    uint share = 0;
+    for (position n = id; n < terms->count; n += GROUP) {
+      share += term(ITEM(term, walked(filter, terms, n)));
+    }
+    if (id == 0) total = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    atomic_add(&total, share);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (id == 0) JOIN(view, sum_track)[filter.at[sum_track]] = total;
+    return;
+  }
+  number -= filters->count * GROUP;
+#endif
+  const position rest = number - weight_chunks->count;
   if (rest < 0) {
     PACK(weight, number, true)
   } else if (rest < x_chunks->count) {
