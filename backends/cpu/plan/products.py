@@ -39,7 +39,8 @@ from .tasks import TASKS_PER_THREAD
 _PANEL_BYTES, _SUM_BYTES = (384 << 10, 384 << 10) if BLOCK_BYTES > 128 else (192 << 10, 256 << 10)
 _COLUMN_BLOCKS = (64, 128, 192, 256, 384, 512, 1024)
 _FEW_ROWS = 24  # with no more rows, packing an image once for each tap costs more than it saves
-_STREAMS, _STREAM_BYTES = 16, 8 << 10  # runs of memory that the hardware prefetches side by side
+# Runs of memory that the hardware prefetches side by side, as measured on Zen 5 and Zen 3.
+_STREAMS, _STREAM_BYTES = 32 if BLOCK_BYTES > 128 else 16, 8 << 10
 _DOT_BYTES = 1 << 20  # of the matrix that a task multiplies by a few vectors
 
 Step = Callable[[Expr, Expr, Expr], Expr] | None  # without one, int16 factors are taken in pairs
