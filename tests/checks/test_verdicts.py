@@ -243,6 +243,12 @@ def test_a_sum_rounded_before_its_bias(dtype):
     assert "before the bias" in variant(validate("fully_connected", x, w, bias, actual=actual))
     scaled = (actual.astype(F32) * F32(1.01)).astype(dtype)
     assert status("fully_connected", x, w, bias, actual=scaled) == "failed"
+    x[0, 0], bias[1] = np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        actual = np.asarray(run("fully_connected", x, w)) + bias
+    assert "before the bias" in variant(validate("fully_connected", x, w, bias, actual=actual))
+    actual[1, 1] = 0
+    assert status("fully_connected", x, w, bias, actual=actual) == "failed"
 
 
 @pytest.mark.parametrize("dtype", HALVES)

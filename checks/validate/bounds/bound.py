@@ -155,7 +155,7 @@ class _Corner:
         error = _FEW_ROUNDOFFS * absolute(value) if error is None else error
         sign = self.signs[self.count % len(self.signs)]
         self.count += 1
-        return self(value + sign * error)
+        return self(value + sign * where(error < math.inf, error, 0.0))  # infinities stay so
 
 
 def stepwise(steps: Callable[[Rounder], Value], dtype: DType) -> tuple[Value, Value]:
