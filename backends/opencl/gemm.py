@@ -114,6 +114,7 @@ def lower(device: Device, launch: Convolve) -> list[Launch | Dispatch]:
     if thin or (_uses_matrix_units(device, launch) and _needs_no_packing(launch)):
         packs, x, weights = [], _as_chunks(x), _as_chunks(launch.weights.view)
     else:
+        # pack.cl makes the filters' sums, in place of their own launch.
         weight_sums = None if launch.x.zero_point is None else sums.pop(0).out
         pack, x, weights = _pack(device, launch, x, span, window.before, weight_sums)
         packs = [pack]
@@ -180,9 +181,9 @@ def _pack(
         f"{name}_chunks": _packing_walk(kernel, packed, source, padded and name == "x")
         for name, (packed, source, _) in factors.items()
     }
-    items = (
-        sum(walk.count for walk in walks.values()) + (sums.size if sums else 0) * device.group_size
-    )
+    items = sum(walk.count for walk in walks.values())
+    if sums:
+        items += sums.size * device.group_size  # a group for each filter
     return (
         kernel.dispatch(items, walks | summing),
         packed_x.broadcast((*x.shape[:-3], *packed_x.shape[-3:])),
@@ -293,8 +294,9 @@ def _dispatch(
     kernel.define(TOTAL=c_type(dtype), SLOTS=tile.rows + tile.columns, DEPTH=tile.depth)
     kernel.define(TILE_ROWS=tile.rows, TILE_COLUMNS=tile.columns, STAGES=tile.stages)
     kernel.define(ROWS=tile.item_rows, COLUMNS=tile.item_columns)
-    in_place = all((np.diff(side.offsets) == 1).all() for side in sides)
-    kernel.define(SHARERS=tile.depth if in_place and macros else 1, **macros)
+    consecutive = all((np.diff(side.offsets) == 1).all() for side in sides)
+    sharers = tile.depth if consecutive and _uses_matrix_units(device, launch) else 1
+    kernel.define(SHARERS=sharers, **macros)
 
     stored = OUT + len(kernel.views)  # the tracks that the finish needs
     chunks = len(sides[0].offsets)

@@ -32,9 +32,8 @@ def wgmma_macros(rows: DType, columns: DType, width: int) -> dict[str, str]:
     terms, factors, total, register = _spelled(rows, columns)
     totals = [f"totals[{n // 2 % 2}][{n // 4 * 2 + n % 2}]" for n in range(width // 2)]
     *sums, a, b = (f"%{number}" for number in range(len(totals) + 2))
-    options = (
-        "1, 1, 1, 0, 0" if rows.is_float else "1"
-    )  # add to the sums; negate, transpose nothing
+    # Add to the sums, and neither negate nor transpose a factor.
+    options = "1, 1, 1, 0, 0" if rows.is_float else "1"
     operands = f"{{{', '.join(sums)}}}, {a}, {b}, {options}"
     return {
         "WGMMA": f'"m64n{width}{terms}.{total}.{factors} {operands};"',

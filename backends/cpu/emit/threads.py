@@ -19,8 +19,8 @@ from .records import (
 _phase_at, _run_at = record_at(Phase), record_at(Run)
 _PHASE_BYTES, _RUN_BYTES = 8 * len(Phase._fields), 8 * len(Run._fields)
 _FINISHED = 0  # a run's first counter
-# Beside a busy thread, such as another library's idle spinner, yielding loses a time slice of
-# milliseconds. So a thread that waits within a run first pauses, for up to about one.
+# Beside a busy thread, such as another library's idle spinner, yielding loses a whole time slice.
+# So a thread that waits within a run first spins: for about a millisecond, on x86-64.
 _PAUSES = 30_000
 _YIELDS = 500  # a few hundred microseconds of waiting for the next run, before sleeping
 

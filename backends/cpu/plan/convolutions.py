@@ -64,9 +64,8 @@ def _plan_depthwise(program: Program, launch: Convolve) -> None:
     def value(view: View) -> Expr:
         return factor_value(launch.x, load(view), dtype)
 
-    job = Windows(
-        launch.out, launch.x.view, launch.window, value, 0, fold, groups + 1, not launch.step
-    )
+    out, x, window = launch.out, launch.x.view, launch.window
+    job = Windows(out, x, window, value, 0, fold, planes=groups + 1, in_any_order=not launch.step)
     plan_windows(program, job)
 
 

@@ -27,7 +27,8 @@ def add_byte_products(total: Expr, unsigned: Expr, signed: Expr) -> Expr:
 def in_quads(program: Program, launch: Convolve) -> Convolve:
     """Plan the staging of an 8-bit product's factors, and give the launch that is left."""
     # The instruction takes x as unsigned and the weights as signed.
-    x, weights = _moved(launch.x, INT8, 128), _moved(launch.weights, UINT8, -128)
+    x = _with_staged_zero_point(launch.x, INT8, 128)
+    weights = _with_staged_zero_point(launch.weights, UINT8, -128)
     zero, window = literal(0, INT32), launch.window
     fill, span = zero if x.zero_point is None else x.zero_point, window.span(launch.out.shape)
     launch = launch._replace(
@@ -39,8 +40,8 @@ def in_quads(program: Program, launch: Convolve) -> Convolve:
     )
     sums, finish = zero_point_corrections(
         launch,
-        lambda quad: _sum_of_bytes(quad) - fill * _QUAD,
-        lambda quad: _sum_of_bytes(quad ^ _SIGNS) - 128 * _QUAD,
+        x_sum=lambda quad: _sum_of_bytes(quad) - fill * _QUAD,
+        weight_sum=lambda quad: _sum_of_bytes(quad ^ _SIGNS) - 128 * _QUAD,
     )
     for each in sums:
         if isinstance(each, Reduce):
@@ -51,8 +52,8 @@ def in_quads(program: Program, launch: Convolve) -> Convolve:
     return launch._replace(x=x, weights=weights, finish=finish, step=add_byte_products)
 
 
-def _moved(factor: Factor, flipped: DType, shift: int) -> Factor:
-    """With the int32 zero point of its staged codes. Flipping their sign bits adds `shift`."""
+def _with_staged_zero_point(factor: Factor, flipped: DType, shift: int) -> Factor:
+    """As int32. Staging flips the sign bits of codes of the type `flipped`, which adds `shift`."""
     zero_point = None if factor.zero_point is None else factor.zero_point.to(INT32)
     if factor.view.dtype is flipped:
         zero_point = literal(shift, INT32) if zero_point is None else zero_point + shift
@@ -60,6 +61,7 @@ def _moved(factor: Factor, flipped: DType, shift: int) -> Factor:
 
 
 def _sum_of_bytes(quad: Expr) -> Expr:
+    """Taken as unsigned."""
     pairs = (quad & 0x00FF00FF) + (quad >> 8 & 0x00FF00FF)
     return (pairs & 0xFFFF) + (pairs >> 16)
 
@@ -104,7 +106,8 @@ def _staged(
         strides = (1 if axis == order[-1] else _QUAD * s for axis, s in enumerate(quads.strides))
         copied = View(quads.buffer, UINT8, (*outer, channels, *size), tuple(strides))
         maps = padding(copied, view, before, lambda part: load(part) ^ sign, fill.to(UINT8))
-        maps.append(Map(copied.slice(-3, channels, -channels % _QUAD), fill.to(UINT8)))
+        spare = copied.slice(-3, channels, -channels % _QUAD)  # the bytes past the last channel
+        maps.append(Map(spare, fill.to(UINT8)))
         plan_staging(program, maps, order)
     else:
         for start, count, length in ((0, whole, _QUAD), (whole, min(rest, 1), rest)):

@@ -100,11 +100,12 @@ def plan_fused(
     item_elements = max(
         math.prod(work.shape[len(sizes) : len(work.shape) - work.taps]) for work in passes
     )
-    task_elements = TASK_ELEMENTS if len(passes) == 1 else _FUSED_ELEMENTS
-    # Every thread should get some tasks. But a reduction's blocks decide the order of its sums.
-    if not any(work.horizontal for work in passes):
-        share = math.prod(sizes) * item_elements // (TASKS_PER_THREAD * program.threads)
-        task_elements = min(task_elements, max(share, _FUSED_ELEMENTS))
+    # A reduction has several passes. Its blocks decide the order of its sums, so they must not
+    # follow the number of threads.
+    task_elements = _FUSED_ELEMENTS
+    if len(passes) == 1:
+        even = math.prod(sizes) * item_elements // (TASKS_PER_THREAD * program.threads)
+        task_elements = min(max(even, _FUSED_ELEMENTS), TASK_ELEMENTS)
     items = max(least, task_elements // item_elements)
     if interleaved:
         items = max(work.lanes for work in passes if work.taps)

@@ -30,7 +30,7 @@ class Windows:
     fill: float
     fold: Callable[[View, View], Pass]
     planes: int
-    in_any_order: bool = True  # whether a window's taps may be folded so
+    in_any_order: bool = True  # False if the taps must be folded row by row
 
 
 def plan_pool(program: Program, launch: Pool) -> None:
@@ -75,8 +75,8 @@ def plan_windows(program: Program, job: Windows) -> None:
 
 
 def _for_sliding(job: Windows, fold: Pass) -> Pass:
-    """Where vectors run along x's rows, neighbouring rows share the loads of a window's column. So
-    that becomes the inner loop."""
+    """The fold with its inner loop down a window's columns, if vectors run along x's rows. Then
+    neighbouring rows of the output share their loads."""
     along_rows = memory_order(job.x)[-1] == job.x.rank - 1
     if not (job.in_any_order and along_rows and job.window.kernel[0] > 1):
         return fold

@@ -37,7 +37,8 @@ _pointer_at, _DATA = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class Program:
-    """Phases that run one after another, with the tables and scratch that they refer to."""
+    """Phases, with the tables and scratch that they refer to. Each waits for all before it, unless
+    they were added `together`."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -95,7 +96,8 @@ class Program:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """The phases added within do not wait for each other."""
+        """The phases added within do not wait for each other, so none may touch what another
+        writes, LOCAL scratch aside."""
         outer = self._together_after
         self._together_after = self._tasks if outer is None else outer
         yield
@@ -105,10 +107,8 @@ class Program:
         """End the planning, and settle how many threads the work is worth."""
         threads = max(1, min(self.threads, int(self.cycles // _CYCLES_PER_THREAD)))
         phases, local_bytes = self._phases, self.scratch_bytes[LOCAL]
-        self._workers, self._nbytes = (
-            threads - 1,
-            self.scratch_bytes[SHARED] + threads * local_bytes,
-        )
+        self._workers = threads - 1
+        self._nbytes = self.scratch_bytes[SHARED] + threads * local_bytes
         run = Run(
             phases=self.table(phases),
             phase_count=len(phases),
@@ -117,15 +117,16 @@ class Program:
             local=self.scratch_bytes[SHARED],
             local_bytes=local_bytes,
         )
-        self._head = array("q", [*run, *[0] * COUNTER_WORDS * (1 + threads * len(phases)), 0])
+        counters = [0] * (COUNTER_WORDS * (1 + threads * len(phases)))
+        self._head = array("q", [*run, *counters, 0])  # the first buffer, ABSOLUTE, lies at 0
 
     def run(self, arrays: Sequence[Array]) -> None:
         """One native call, during which ctypes frees the GIL."""
         _memory, shared = _scratch(self._nbytes)  # held until the return
-        words = self._head + array(
-            "q", [shared, *[_pointer_at(id(x) + _DATA).value for x in arrays]]
-        )
-        _entry()(words.buffer_info()[0], self._workers and _pool().with_threads(self._workers))
+        arguments = [_pointer_at(id(x) + _DATA).value for x in arrays]
+        words = self._head + array("q", [shared, *arguments])
+        pool = _pool().with_threads(self._workers) if self._workers else 0
+        _entry()(words.buffer_info()[0], pool)
 
 
 @cache
