@@ -9,6 +9,7 @@ from tensorop.tensors.rounding import ulp
 
 QUANT = {"quant": {"x": "0.02,120", "weights": "0.01,131", "out": "3,128"}}
 FIXED = {"quant": {"x": "q6", "weights": "q6"}}
+SATURATING = {"quant": {"x": "q0", "weights": "q0"}}  # so the order of a sum shows
 
 JOBS = {
     "streamed": ("div", "f4", [(4099, 1031), (1031,)], {}),
@@ -36,6 +37,7 @@ JOBS = {
     ),
     "flipped codes": ("conv_transpose2d", "u1", [(3, 67, 1, 1), (67, 19, 3, 5)], QUANT),
     "fixed": ("conv2d", "i1", [(2, 101, 23, 19), (37, 101, 3, 3)], FIXED),
+    "fixed depthwise": ("conv2d", "i1", [(2, 5, 43, 47), (5, 1, 3, 3)], {"groups": 5} | SATURATING),
     "depthwise": ("conv2d", "f4", [(3, 70, 29, 31), (70, 1, 3, 3)], {"pad": 1, "groups": 70}),
     "depthwise/2": (
         "conv2d",

@@ -15,6 +15,8 @@ from conftest import nightly
 from hypothesis import settings
 
 import tensorop
+from tensorop.backends.cpu.emit.records import Phase
+from tensorop.backends.cpu.runtime.program import Program
 
 CODES = {"x": "0.02,120", "weights": "0.01,131", "out": "0.5,128"}
 
@@ -174,3 +176,36 @@ def test_a_rounded_sum_is_the_same_on_any_number_of_threads(shapes):
         for threads in (1, 2, 5)
     )
     assert all(np.array_equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize(
+    ("layout", "channels", "types"), [("nchw", 9, ("i1", "u1")), ("nhwc", 10, ("u1", "i1"))]
+)
+def test_zero_points_for_each_filter_with_channels_that_fill_no_quad(layout, channels, types):
+    rng, shapes = np.random.default_rng(0), [(2, 2 * channels, 5, 7), (18, channels, 3, 3)]
+    if layout == "nhwc":
+        shapes = [(first, *rest, second) for first, second, *rest in shapes]
+    x, weights, zero_points = (
+        rng.integers(0, 256, each, "u1").view(dtype)
+        for each, dtype in zip([*shapes, 18], [*types, types[1]], strict=True)
+    )
+    by_filter = {"scale": [1] * 18, "zero_point": zero_points.tolist(), "axis": 0}
+    params = {"pad": 1, "groups": 2, "layout": layout, "to": "int32"}
+    params["quant"] = {"x": "1,100", "weights": by_filter}
+    actual, expected = (
+        tensorop.run("conv2d", x, weights, backend=backend, **params).data
+        for backend in ("numba", "reference")
+    )
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_phase_waits_for_all_before_it_but_those_added_together():
+    program, phase = Program(2), Phase(kernel=0, plan=0, tasks=10)
+    program.add(phase, 0)
+    with program.together():
+        program.add(phase, 0)
+        with program.together():
+            program.add(phase, 0)
+        program.add(phase, 0)
+    program.add(phase, 0)
+    assert [each.after for each in program._phases] == [0, 10, 10, 10, 40]
