@@ -1,5 +1,7 @@
 """NVIDIA's matrix instructions, which OpenCL C reaches through inline PTX."""
 
+import re
+
 from ...tensors.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
 from ...tensors.errors import Unsupported
 
@@ -13,7 +15,7 @@ HOPPER_ONLY = "//sm_90a "
 def for_hopper(ptx: bytes) -> bytes:
     if HOPPER_ONLY.encode() not in ptx:
         raise Unsupported("this NVIDIA driver does not return its programs as PTX text")
-    return ptx.replace(HOPPER_ONLY.encode(), b"").replace(b".target sm_90", b".target sm_90a")
+    return re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx.replace(HOPPER_ONLY.encode(), b""))
 
 
 def _spelled(rows: DType, columns: DType) -> tuple[str, str, str, str]:

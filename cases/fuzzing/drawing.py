@@ -94,6 +94,8 @@ class _Draft(Draft):
         kind = self.kind if not self.inputs or self.flip() else "normal"
         if self.kind in SPECIAL and not self.inputs and self.operand_count > 1 and self.flip():
             kind = "normal"
+        if kind == "nonfinite" and name == self.space.op.roles.weight:
+            kind = "normal"  # right norms differ on it, as some fold the mean into the bias
         data = drawn(self.rng, kind, dtype, shape, self.space.op.accuracy.is_exact)
         self.inputs.append(Tensor(data, dtype, quant))
 

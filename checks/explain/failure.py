@@ -68,6 +68,14 @@ class Failure:
     def taps(self) -> int:
         return taps_of(self.job) if self.job.op.terms else 1
 
+    @cached_property
+    def is_inherited_nan(self) -> bool:
+        """Whether every mismatch is a NaN, and an input is not finite: many ways lead to that."""
+        if not np.isnan(self.evidence.wrong.actual).all():
+            return False
+        small = (x for x in self.inputs if x.data.size <= COPIED)
+        return not all(np.isfinite(x.values()).all() for x in small)
+
     def piece(self, outputs: int, inputs: int) -> Piece:
         """One of at most these sizes, if the job can be cut, that holds a typical mismatch."""
         return piece_around(self.job, self.evidence.focus, outputs, inputs)

@@ -182,7 +182,8 @@ class Fit:
             return None
         tried = " tried" if self.elements < self.failure.job.out.size else ""
         places = min(self.wrong, self.elements - self.wrong)  # which are evidence too
-        if self.is_whole and (hypothesis.is_known or self.bits + places >= _BITS):
+        is_likely = hypothesis.is_known or self.bits + places >= _BITS
+        if self.is_whole and (places >= _BITS if self.failure.is_inherited_nan else is_likely):
             text = sentence(f"{name} {self._whole_words(tried)}")
             finding = Finding(kind, text).under(hypothesis.settings)
             return Claim(finding, is_whole=True, is_exact=not self.unequal)

@@ -59,6 +59,12 @@ def test_no_mistake_is_invented_for_noise(plant):
         assert not findings(validate("conv2d", *inputs, actual=actual, **keywords)), seed
 
 
+def test_a_lone_nan_from_an_infinite_input_names_no_operand():
+    gate, up = np.float32([-0.0, np.inf]), np.float32([1, 1])
+    report = validate("geglu", gate, up, actual=np.float32([-0.0, np.nan]))
+    assert [finding.kind for finding in report.tensors[0].findings] == ["nonfinite"]
+
+
 def test_reproduces_is_said_only_of_every_element():
     inputs, keywords, actual = planted.quantized_conv(np.random.default_rng(0), "bias")
     assert "reproduces your output exactly" in str(

@@ -16,9 +16,9 @@ typedef struct { uint4 chunks[SLOTS * DEPTH]; } Stage;
 
 INLINE uint4 start_copy(__local Stage *stage, int d, uint slot, __global const uint4 *source,
                         bool exists) {
+  const uint target = ADDRESS(&stage->chunks[PLACE(d, slot)]);
   __asm__ volatile("cp.async." CACHING ".shared.global [%0], [%1], 16, %2;"
-                   :: "r"(ADDRESS(&stage->chunks[PLACE(d, slot)])), "l"(source), "r"(exists ? 16 : 0)
-                   : "memory");
+                   :: "r"(target), "l"(source), "r"(exists ? 16 : 0) : "memory");
   return (uint4)0;
 }
 

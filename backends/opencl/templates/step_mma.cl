@@ -19,9 +19,11 @@ INLINE void multiply(VIEWS, Item blank, __local const Stage *stage, uint top, ui
                      uint member, TOTAL totals[ROWS][COLUMNS]) {
   const uint row = top + member % 16, column = TILE_ROWS + left + member / 16 * 8 + member % 8;
   EACH(d, DEPTH / 2) {
+    __local const uint4 *rows = stage->chunks + PLACE(2 * d + member / 16, row);
+    __local const uint4 *columns = stage->chunks + PLACE(2 * d + member / 8 % 2, column);
     uint4 a[ROWS / 2], b[COLUMNS / 4];
-    EACH(i, ROWS / 2) a[i] = fragments(&stage->chunks[PLACE(2 * d + member / 16, row)] + PLACE(0, 16 * i));
-    EACH(j, COLUMNS / 4) b[j] = fragments(&stage->chunks[PLACE(2 * d + member / 8 % 2, column)] + PLACE(0, 16 * j));
+    EACH(i, ROWS / 2) a[i] = fragments(rows + PLACE(0, 16 * i));
+    EACH(j, COLUMNS / 4) b[j] = fragments(columns + PLACE(0, 16 * j));
     EACH(j, COLUMNS / 4) EACH(i, ROWS / 2) {
       multiply_block(totals[2 * i] + 4 * j, totals[2 * i + 1] + 4 * j, a[i], b[j].lo);
       multiply_block(totals[2 * i] + 4 * j + 2, totals[2 * i + 1] + 4 * j + 2, a[i], b[j].hi);
