@@ -1,4 +1,4 @@
-"""Printed numbers: printf's, a CSV's, and what numpy, PyTorch, pandas and IREE print."""
+"""Printed numbers: C's, a CSV's, and what numpy, PyTorch, pandas and IREE print."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..dtypes import FLOAT32, FLOAT64, DType, find_dtype, parse_dtype
 from ..errors import Note, TensoropError, about
 from ..tensor import MAX_RANK, Shape, Spec, Tensor, check_shape
-from . import HEAD, text
+from . import HEAD, c_text, text
 from .contents import Contents, File, Hints
 from .raw import dtype_and_spec
 
@@ -26,6 +26,8 @@ _VALUE = re.compile(r"(?i)[-+]?(\.?\d|(nan|inf|infinity|true|false)\b)|#")  # ho
 _OTHER_SEPARATOR = re.compile(r'\d([ \t]+|;[ \t]*)[-+]?\d|"[-+]?\d+,\d')
 _REAL = r"[-+]?\d{0,40}\.\d{1,40}([eE][-+]?\d+)?"
 _TWO_REALS = re.compile(rf"(?<![\w.]){_REAL}[ \t,;]+{_REAL}")
+# What comes before a row of values: the start of a line, or the end of a label.
+_LABEL = re.compile(r"(?m)(^|[:=])(?=[ \t\[]*+[-+]?\.?\d[\d.eE+-]*+[ \t,;]++[-+]?\.?\d)")
 _PUNCTUATION = str.maketrans(',;"[]{}', " " * 7)
 _MAX_TITLE = 100  # lines
 _WRAPPED_FROM = 8  # values on a line; shorter lines of unequal length are ragged rows
@@ -39,6 +41,7 @@ class _Print(NamedTuple):
     dtype: DType | None = None
     call: str = ""  # tensor or array, if it is such a repr
     above: str = ""  # all the text before the numbers
+    shape: Shape | None = None  # that an index before each value gives
 
 
 def open_text(file: File) -> Contents:
@@ -62,12 +65,14 @@ def _iree(result: re.Match[str], hints: Hints) -> Tensor:
 
 
 def _read(source: str, hints: Hints) -> Tensor:
-    found = _unwrap(_SCALAR.sub(r"\1", _EMPTY_ROW.sub("", text.uncommented(source))))
-    nested = found.call or "[" in found.body or "{" in found.body
+    source = _SCALAR.sub(r"\1", _EMPTY_ROW.sub("", text.uncommented(source)))
+    found = _unwrap(c_text.without_suffixes(source))
+    nested = found.call or found.shape or "[" in found.body or "{" in found.body
     body = found.body if nested else _without_labels(found, hints.wanted_shape)
     _check_separators(body)
     plain = body.translate(_PUNCTUATION)
-    flat = text.numbers(plain, _dtype(found, plain, hints), hints.shape)
+    stated = found.shape if hints.shape is None else hints.shape
+    flat = text.numbers(plain, _dtype(found, plain, hints), stated)
     if hints.shape is not None:
         return flat
     count, like = flat.data.size, hints.like
@@ -76,14 +81,14 @@ def _read(source: str, hints: Hints) -> Tensor:
     if not (like or count or found.call):
         raise TensoropError("is empty")
     if found.title and not (like or found.call):  # no count confirms it
-        if row := _TWO_REALS.search(found.above):
+        if row := _TWO_REALS.search(found.above) or _LABEL.search(found.above):
             raise TensoropError(
                 f"line {text.line_at(found.above, row.start())} may be a title or hold values; "
                 "remove its label, begin it with #, or give --input-shape"
             )
         warnings.warn(f"{found.title.strip()[:60]!r} is taken for a title", Note, stacklevel=1)
     if nested:
-        shape = _nested_shape(plain, body, count)
+        shape = found.shape or _nested_shape(plain, body, count)
     else:
         shape = _table_shape(plain) if like or hints.guess else None
     if like and count == like.size:
@@ -104,7 +109,17 @@ def _dtype(found: _Print, plain: str, hints: Hints) -> DType:
 
 
 def _unwrap(source: str) -> _Print:
+    if braces := c_text.find_initializer(source):
+        start, stop = braces
+        _refuse_another(source[:start] + text.blanked(source[start:stop]) + source[stop:])
+        return _Print(text.blanked(source[:start]) + source[start:stop])
+    if indexed := c_text.find_indexed(source):
+        start, shape = indexed
+        _refuse_another(source[:start])
+        body = text.blanked(source[:start]) + c_text.without_indices(source[start:])
+        return _Print(body, shape=shape)
     if "(" in source and (call := _CALL.search(source)):
+        _refuse_another(source[: call.start()])
         stated = re.search(r"dtype=(?:torch\.)?(\w+)", source[call.end() :])
         body = _CALL_END.sub(lambda end: text.blanked(end[0]), _CALL.sub("", source[call.end() :]))
         dtype = find_dtype(stated[1]) if stated else None
@@ -125,9 +140,20 @@ def _after_title(source: str) -> tuple[int, str]:
                 return line.start(), title[0] if title else ""
             break
         title = line
-    if title and (bracket := re.search(r"(?<![\w(\[])\[+\s*[-\d]", title[0])):  # y = [1 2 3]
-        return title.start() + bracket.start(), ""
-    return 0, ""
+    if not title:
+        return 0, ""
+    label = _LABEL.search(title[0]) or re.search(r"(?<![\w(\[])(?=\[+\s*[-\d])", title[0])
+    if not label:
+        return 0, ""
+    _refuse_another(source[: title.start()])
+    return title.start() + label.end(), ""  # y = [1 2 3]
+
+
+def _refuse_another(rest: str) -> None:
+    """Of `got: 1 2` and `expected: 1 3`, the last must not be taken for the output."""
+    if label := _LABEL.search(rest):
+        line = text.line_at(rest, label.start())
+        raise TensoropError(f"line {line} may hold another tensor; remove it, or begin it with #")
 
 
 def _is_data(line: str) -> bool:
@@ -139,7 +165,7 @@ def _is_data(line: str) -> bool:
         return True
     others = [cell.strip(' "') for cell in re.split("[,;]", line)[1:]]
     has_bad_first_cell = len(others) > 1 and all(map(_VALUE.match, others)) and not _counts(others)
-    return bool(_VALUE.match(fields[0])) or (has_bad_first_cell and "[" not in line)
+    return bool(_VALUE.match(fields[0])) or (has_bad_first_cell and not re.search(r"[:=\[]", line))
 
 
 def _lines(source: str) -> Iterator[re.Match[str]]:

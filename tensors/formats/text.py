@@ -92,7 +92,9 @@ def numbers(text: str, dtype: DType, shape: Shape | None) -> TextTensor:
                 problem += "; a hex image is given as FILE:hex"
             raise fault(text, index, problem) from None
         if not dtype.is_float and not dtype.min <= value <= dtype.max:
-            raise fault(text, index, f"is outside the range of {dtype}")
+            if not (token.lower().startswith("0x") and value <= dtype.max - dtype.min):
+                raise fault(text, index, f"is outside the range of {dtype}")
+            value += 2 * dtype.min  # two's complement, as in int8_t x = 0xf8
         values.append(value)
     if shape is not None and len(values) != math.prod(shape):
         raise miscount(text, len(values), Spec(dtype, shape))

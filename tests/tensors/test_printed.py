@@ -47,6 +47,12 @@ def written(text, name="y.txt"):
         "Layer 3,,\n,,\na,b,c\n0.5,-1.25,2\n,,\n3,0,-6\n,,\n",
         ",a,b,c,\r0,0.5,-1.25,2,\r1,3,0,-6,\r",
         "{{0.5, -1.25, 2}, {3, 0, -6}};",
+        "0.5f, -1.25F, 2.f, 3e+0f, 0x0p+0f, -6.0f",
+        "#pragma once\nfloat y[2][3] = {\n {.5f, -1.25f, 2},\n {3, 0, -6},\n};\nint n = 6;",
+        "".join(f"y[{row}][{column}] = {x}f;\n" for (row, column), x in np.ndenumerate(X)),
+        "".join(f"out[{n}]={x}\n" for n, x in enumerate(X.flat)),
+        "".join(f"{n:3}: {x}\n" for n, x in enumerate(X.flat)),
+        "out: 0.5, -1.25, 2, 3, 0, -6",
         "[0.5 -1.25 2]\n[3 0 -6]",
         "2x3xf32=[0.5 -1.25 2][3 0 -6]",
     ],
@@ -55,6 +61,38 @@ def test_prints_pass_when_right_and_fail_at_the_wrong_element(title, text):
     assert compare(written(title + text), X) and compare(X, "y.txt")
     (report,) = compare(written(title + text.replace("-6", "-7")), X).tensors
     assert [element.at for element in report.statistics.first] == [(1, 2)]
+
+
+def test_c_integers_may_have_suffixes_or_be_twos_complement():
+    assert compare(written("20u, 0xF8u, 0L, 127ULL"), np.uint8([20, 248, 0, 127]))
+    assert compare(written("char y[] = {0x14, 0xf8, 0x00, 0x7f};"), np.int8(WORDS))
+    for text, dtype in [("248", "i1"), ("0x100", "i1"), ("0x100", "u1"), ("3f", "f4")]:
+        with pytest.raises(TensoropError, match=text):
+            compare(written(text), np.zeros(1, dtype))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("got = [1 2 9]\nexpected = [1 2 3]", "line 1 may hold another"),
+        ("got: 1 2 9\nexpected: 1 2 3", "line 1 may hold another"),
+        ("[1 2 9]\ntensor([1, 2, 3])", "line 1 may hold another"),
+        ("int want[] = {1, 2, 3};\ngot: 1 2 9", "line 2 may hold another"),
+        ("int a[] = {1, 2, 9};\nint b[] = {1, 2, 3};", "line 2 begins a second array"),
+        ("y[0] = 1\ny[2] = 2\ny[1] = 3", "line 2: the indices"),
+        ("y[0] = 1\nz[1] = 2\ny[2] = 3", "line 2: the indices"),
+        ("y[0] = 1\ny[1] = 2\ny[7] = 3", "line 3: the indices"),
+        ("y[0] = x\ny[1] = 2\ny[2] = 3", "line 1: 'x'"),
+    ],
+)
+def test_labels_hide_no_values_and_no_disorder(text, words):
+    with pytest.raises(TensoropError, match=words):
+        compare(written(text), np.int32([1, 2, 3]))
+
+
+def test_indices_give_a_shape():
+    lines = "".join(f"y[{row}, {column}] = 1\n" for row, column in np.ndindex(3, 2))
+    assert compare(written(lines), np.ones((3, 2))) and not compare("y.txt", np.ones((2, 3)))
 
 
 def test_a_print_that_names_its_type_needs_no_other_side():
@@ -127,10 +165,11 @@ def test_a_bad_first_cell_is_no_title():
 def test_what_numpy_prints_in_full_is_read_back(x):
     with np.printoptions(threshold=10**6, floatmode="unique"):
         np.testing.assert_array_equal(load_tensor(written(repr(x))), x, strict=True)
-        assert compare(written(str(x)), x)
+        (report,) = compare(written(str(x)), x).tensors
+        assert report.status == ("inconclusive" if np.isnan(x).all() else "passed")
 
 
-PIECES = [*'[](){},;\n \t"=x-.01a', "tensor(", "dtype=", "dtype: ", "int8", "2xf32=", "nan", "..."]
+PIECES = [*'[](){},;\n \t"=:x-.01f', "tensor(", "dtype=", "dtype: ", "int8", "2xf32=", "nan", "..."]
 
 
 @settings(max_examples=300)
@@ -234,7 +273,9 @@ def test_an_x_is_no_nan_and_no_operand(cli):
     assert "x or z" in cli("run abs y.hex --input-dtype float32", code=2).err
 
 
-@pytest.mark.parametrize("text", [",a,b\n0.5,1,2\n1.5,3,4", "y: 0.5 1.5\n1 2\n3 4"])
+@pytest.mark.parametrize(
+    "text", [",a,b\n0.5,1,2\n1.5,3,4", "y: 0.5 1.5\n1 2\n3 4", "y: 5 6\n1 2\n3 4"]
+)
 def test_reals_are_dropped_as_labels_only_where_a_count_confirms_it(text):
     with pytest.raises(TensoropError, match="--input-shape"):
         compare(written(text), "y.txt")
