@@ -81,6 +81,8 @@ def fuzz(
         raise TensoropError("name what to fuzz, with --kernel, --exec or --backend")
     if not ((seconds is None or seconds > 0) and (cases is None or cases > 0) and seed >= 0):
         raise TensoropError("seconds and cases must be positive, and the seed not negative")
+    if in_place and exec is not None:
+        raise TensoropError("a command writes its output to a file, so it cannot work --in-place")
     subject = subject_of(kernel, exec, None, backend, device, None, arrays, timeout)
     assert isinstance(subject, Kernel | OurBackend)
     tolerance = Tolerance.parse({name: options.pop(name, None) for name in OPTIONS})

@@ -161,9 +161,17 @@ class Function(InMemory):
             if self.arrays == "numpy" and "Tensor" in text and "numpy.ndarray" in text:
                 text += "; --arrays torch gives it tensors"
             raise Fault("exception", text) from None
-        if result is None and OUT in named:
+        written = outputs if OUT in named else outputs[:1] if call.overwritten else []
+        if result is None and written == outputs:
             return None
-        return _tensors(result, list(call.outputs))
+        results = _tensors(result, list(call.outputs))
+        is_new = call.overwritten and OUT not in named and result is not values[call.overwritten]
+        if is_new and outputs[0].region.tobytes() == outputs[0].loaded:
+            raise Unsupported(f"the kernel does not work in place, and takes no {OUT}")
+        for buffer, returned in zip(written, results, strict=False):
+            if returned.data.tobytes() != buffer.array.tobytes():
+                raise Fault("result", f"the kernel's result is not what it left in {buffer.name}")
+        return results
 
     def _array(self, buffer: Buffer, copies: dict[Buffer, Any]) -> Any:
         """On a device it lies in a copy of the buffer's region, which goes into `copies`."""

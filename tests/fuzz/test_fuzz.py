@@ -248,3 +248,18 @@ def test_the_sample_tests_pass():
     sample = runpy.run_path(str(SAMPLES / "test_kernels.py"))
     sample["test_rms_norm"]("float16")
     sample["test_an_operator_of_your_own"]()
+
+
+def test_a_result_must_lie_where_it_was_asked_for():
+    def fuzz(kernel, **options):
+        return tensorop.fuzz("abs", kernel, cases=20, save=None, **options)
+
+    def writes(x):
+        np.abs(x, out=x)
+
+    assert fuzz(lambda x, out: np.abs(x, out=out)) and fuzz(writes, in_place=True)
+    assert "not what it left in out" in str(fuzz(lambda x, out: np.abs(x)))
+    report = fuzz(lambda x: np.abs(x), in_place=True)
+    assert not report and "does not work in place" in str(report)
+    with pytest.raises(tensorop.TensoropError, match="--in-place"):
+        tensorop.fuzz("abs", exec="true", in_place=True)
