@@ -1,6 +1,7 @@
 """Comparing tensors or dumps."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from ..checks.comparison import Port, compare_dumps
 from ..checks.progress import Progress, no_progress
 from ..checks.report import Report
 from ..tensors.dumps import Dump, open_dump
-from ..tensors.errors import TensoropError, about, unknown
+from ..tensors.errors import Note, TensoropError, about, unknown
 from ..tensors.float_environment import with_subnormals
 from ..tensors.tensor import Spec, Tensor
 from .arguments import Several, several, tensor_of
@@ -53,6 +54,8 @@ def compare(
     for name in tolerance.keys() - COMPARE_OPTIONS:
         raise unknown("keyword", name, COMPARE_OPTIONS)
     limits = Tolerance.parse(tolerance)
+    if limits.rtol and limits.rtol >= 1:  # such as 1e3 for 1e-3
+        warnings.warn(f"an rtol of {limits.rtol:g} lets all zeros pass", Note, stacklevel=1)
     subscripts = dict.fromkeys(SIDES, slice) if isinstance(slice, str) else dict(slice or {})
     for side in subscripts.keys() - SIDES:
         raise unknown("side to slice", side, SIDES)

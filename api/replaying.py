@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..checks.compare.matching import Selection
+from ..checks.compare.results import doubt_valueless
 from ..checks.compare.tolerance import Tolerance
 from ..checks.progress import Progress, no_progress
 from ..checks.report.model import ModelReport, NodeReport
@@ -70,6 +71,7 @@ def replay(
     walk, fitting = settle_profiles(settle_rounding(settle_layout(walk)))
     settle_unrounded(walk)
     settle_spans(walk)
+    doubt_valueless([check.report for check in walk.checks])
     nodes = node_reports(walk)
     if save is not None:
         _save_failures(os.fspath(save), walk, nodes)
@@ -82,6 +84,7 @@ def replay(
     unused = (key for key in tensors.sources if key not in used)
     unmatched = [key for key in unused if sanitized(graph.aliases.get(key, key)) not in constants]
     unrounded = sum(bool(check.reads_wider) for check in walk.checks)
+    allow_unchecked = allow_unchecked and not walk.is_damaged
     report = ModelReport(nodes, matched, unmatched, matching, fitting, unrounded, allow_unchecked)
     report.conditions = conditions(walk) if explain else []
     return report

@@ -98,6 +98,10 @@ def validate_jobs(
             given = Given(tensor_of(_output(actual, job, jobs), like=job.out))
             if check_case(Case(other, inputs, limits), given, explain=False):
                 report.findings = [exchanged(other.output)]
+    # A forgotten --actual can turn the output into an operand.
+    if actual is NO_OUTPUT and not (backend or device):
+        note = "This checked tensorop's numba backend; give your own output as --actual."
+        reports[0].notes.append(note)
     return Report(reports)
 
 

@@ -16,7 +16,7 @@ from .compare.matching import Match
 from .compare.measurement import Measurement, measure, pair_of
 from .compare.ports import PortRules
 from .compare.reading import Sides, read_in_batches, read_sides, same_bytes
-from .compare.results import LeftOut, TensorReport, exchanged
+from .compare.results import LeftOut, TensorReport, doubt_valueless, exchanged
 from .compare.rows import RowLimits, measure_rows, row_errors
 from .compare.statistics import norms
 from .compare.tolerance import DEFAULT, Tolerance, by_real_value, default_rule
@@ -163,6 +163,7 @@ def compare_dumps(
             run.mark_exchanged()
         run.measure_rows()
         run.mark_jumps(reports if is_ordered else numbered_series(reports))
+    doubt_valueless(reports)
     return reports, run.left_out
 
 

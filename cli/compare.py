@@ -15,7 +15,7 @@ from ..tensors.errors import TensoropError, about
 from ..tensors.quant import Quant
 from . import options, reporting
 from .report_files import check_report_paths
-from .terminal import progress
+from .terminal import progress, remark
 
 DUMP_HELP = "FILE, FILE:NAME, -, a model.safetensors.index.json or a folder."
 Only = Annotated[
@@ -89,6 +89,8 @@ def compare(
     check_report_paths(junit, html, force=force)
     if actual == expected == "-":
         raise TensoropError("only one side can be standard input")
+    if os.path.realpath(actual) == os.path.realpath(expected):
+        remark(f"note: both sides are {expected}")
     mine, theirs = _overridden(
         {"actual": open_dump(actual), "expected": open_dump(expected)}, dtype, shape, quant
     )

@@ -19,7 +19,7 @@ from . import options, reporting
 from .groups import LazyGroup, command, load_command
 from .operators import operator_command, operator_summaries
 from .report_files import check_report_paths
-from .terminal import progress, remark
+from .terminal import progress
 
 
 @reporting.tolerance_options()
@@ -61,8 +61,6 @@ def _validate(
             raise TensoropError("--actual-dtype is for an operator with one output")
         else:
             output = actual
-    elif not (backend or device):  # a forgotten --actual can turn the output into an operand
-        remark("note: this checks tensorop's numba backend; give your own output as --actual FILE")
     with progress("checking") as advance:
         report = validate_jobs(
             jobs, inputs, output, backend, device, threads, explain, advance, **tolerance

@@ -54,6 +54,7 @@ class Walk:
     def __post_init__(self) -> None:
         self.checks: list[Check] = []
         self.reasons: dict[int, str] = {}  # why nodes could not be checked
+        self.is_damaged = False  # whether a tensor in the dump could not be read
         self.profiled: set[int] = set()  # the nodes whose arithmetic is a profile's
         self.specs: dict[str, Spec] = {}  # of each tensor that was read or computed
         self._failures = 0
@@ -141,7 +142,12 @@ class Walk:
 
     def _check(self, out: Output, clean: Operand | None) -> None:
         """`clean` gives our own run's tensor, unless that run had the same inputs."""
-        actual = self.dumped.read(out.name, out.likeliest.steps.spec)
+        like = out.likeliest.steps.spec
+        try:
+            actual = self.dumped.read(out.name, like)
+        except TensoropError:
+            self.is_damaged = True
+            raise
         is_early = self._failures < _EXPLAINED
         check, expected = judge(out, actual, self.tolerance, self.explain and is_early)
         if check.report or not is_early:

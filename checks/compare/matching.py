@@ -1,5 +1,6 @@
 """Which tensors of two dumps go together, and in what order."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -120,16 +121,24 @@ def _drop_spare_files(
 ) -> list[str]:
     """Remove and list the spare files of which the other side has neither a tensor nor a copy."""
     spare = {
-        name: source.file for name, key in names.items() if (source := dump.sources[key]).spare
+        name: source.file
+        for name, key in names.items()
+        if (source := dump.sources[key]).spare and source.file
     }
     if not spare:
         return []
-    kept = {file for name, file in spare.items() if name in others}
+    # Where one .dat or .pb is compared, the others are tensors too.
+    kinds = {_kind(file) for name, file in spare.items() if name in others}
+    kept: set[str | None] = {file for file in spare.values() if _kind(file) in kinds}
     kept.update(other_dump.other_files, (source.file for source in other_dump.sources.values()))
     for name, file in spare.items():
         if file not in kept:
             del names[name]
-    return [file for file in dict.fromkeys(spare.values()) if file and file not in kept]
+    return [file for file in dict.fromkeys(spare.values()) if file not in kept]
+
+
+def _kind(file: str) -> str:
+    return os.path.splitext(file)[1] or file
 
 
 def _by_inner_names(names: dict[str, str], dump: Dump, others: dict[str, str]) -> dict[str, str]:

@@ -41,6 +41,12 @@ class PortRules:
     ) -> tuple[Array, str, list[str]]:
         """The mismatches, the rules in words, and what was measured for them."""
         marks, words, notes = [], [], []
+        logits = (expected.shape or (1,))[-1]
+        if (self.top_k or self.kl is not None) and logits <= (self.top_k or 1):
+            raise TensoropError(
+                f"the last axis of {expected.spec} has so few logits that any output would pass; "
+                "choose the logits with --only, --slice or --shape, or lower --top-k"
+            )
         if baseline is not None:
             marks.append(row_marks(actual, expected, _baseline_limits(actual, expected, baseline)))
             words.append(

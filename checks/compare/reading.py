@@ -83,16 +83,18 @@ def _missing(match: Match, actual: Dump, expected: Dump) -> TensorReport:
 
 
 def same_bytes(match: Match, actual: Dump, expected: Dump) -> str | None:
-    """The file of a match, if it is spare or has no header, and is the same in both folders."""
+    """The file of a match, if it is spare or lacks only a type, and is the same in both folders."""
     import filecmp
 
     paths = []
     for dump, name in ((actual, match.actual), (expected, match.expected)):
         source = dump.sources.get(name or "")
-        if not (source and source.file and (source.spare or source.headerless)):
+        if not (source and source.file) or source.inner_name:  # which is known to be a tensor
             return None
-        if source.inner_name:  # a tensor that the file is known to hold
+        paths.append(path := os.path.join(dump.label, file := source.file))
+        if not os.path.isfile(path):
             return None
-        paths.append(os.path.join(dump.label, file := source.file))
-    is_same = all(map(os.path.isfile, paths)) and filecmp.cmp(paths[0], paths[1], shallow=False)
-    return file if is_same else None
+        lacks_type = source.headerless and not dump.dtype and os.path.getsize(path) > 0
+        if not (source.spare or lacks_type):
+            return None
+    return file if filecmp.cmp(paths[0], paths[1], shallow=False) else None

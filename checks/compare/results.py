@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -121,6 +122,17 @@ class TensorReport:
         worst = self.statistics.worst
         errors = {"atol": worst["absolute"].error, "rtol": worst["relative"].error}
         return {option: _rounded_up(e) for option, e in errors.items() if 0 < e < 1e308}
+
+
+def doubt_valueless(reports: Sequence[TensorReport]) -> None:
+    """Two broken runs agree on NaN, and on nothing at all. One empty tensor of many is usual."""
+    for report in filter(None, reports):
+        if report.tally and report.tally.nans == report.elements > 0:
+            report.status, report.notes = "inconclusive", []
+            report.problem = "both sides are all NaN, so no number was compared"
+    if not any(report.elements for report in reports):
+        for report in filter(None, reports):
+            report.status, report.problem = "inconclusive", "both sides have no elements"
 
 
 @dataclass(eq=False, repr=False)

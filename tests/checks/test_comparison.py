@@ -159,9 +159,20 @@ def test_a_misplaced_nan_or_infinity_fails_at_any_tolerance(options):
         assert not compare([actual, 1.0], [expected, 1.0], **options)
 
 
+def test_a_comparison_without_a_number_is_inconclusive():
+    assert compare([NAN, NAN], [NAN, NAN], atol=1).status == "inconclusive"
+    assert compare({"x": [1.0], "y": [NAN]}, {"x": [1.0], "y": [NAN]}).status == "inconclusive"
+    assert compare([], []).status == "inconclusive"
+    assert compare({"x": [1.0], "y": []}, {"x": [1.0], "y": []})
+
+
+def test_an_rtol_that_zeros_would_meet_gets_a_note():
+    with pytest.warns(UserWarning, match="1000 lets all zeros pass"):
+        assert compare([0.0], [1.0], rtol=1e3)
+
+
 def test_expected_nans_pass_and_are_counted_but_kept_out_of_the_figures():
     assert "1 NaN and 1 infinite" in str(compare([NAN, INF], [NAN, INF]))
-    assert "proves little" in str(compare([NAN, NAN], [NAN, NAN]))
     report = result([NAN, INF, 3.0, 4.0], [NAN, 7.0, 3.0, 5.0])
     assert report["max_abs_error"] == 1 and report["would_pass"] == {}
     assert report["relative_l2"] == pytest.approx(1 / math.hypot(3, 5))
@@ -214,10 +225,10 @@ def test_a_tolerance_survives_json():
     assert Tolerance.parse(given).to_json() == given
 
 
-def test_nothing_is_broadcast_and_empty_tensors_pass():
+def test_nothing_is_broadcast_and_empty_tensors_keep_their_shape():
     assert "shape is [1], not [3]" in result(np.ones(1), np.ones(3))["problem"]
     assert not compare(np.ones(()), np.ones(1)) and not compare(np.ones((0, 2)), np.ones((0, 3)))
-    assert compare(np.ones((0, 2)), np.ones((0, 2)))
+    assert compare(np.ones((0, 2)), np.ones((0, 2))).status == "inconclusive"
 
 
 def test_quantized_tensors_go_by_real_value_or_by_code():

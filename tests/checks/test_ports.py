@@ -148,3 +148,11 @@ def test_capture_keeps_the_order_run(tmp_path):
     report = tensorop.compare(path, tmp_path / "e.safetensors")
     assert report and [tensor.name for tensor in report.tensors] == ["z", "a", "z#2", "out"]
     assert not module.hooks
+
+
+@pytest.mark.parametrize(
+    ("shape", "rule"), [((1, 10, 1, 1), {"kl": 1e-3}), ((10, 1), {"top_k": 1}), (5, {"top_k": 5})]
+)
+def test_a_rule_on_too_few_logits_to_fail_is_inconclusive(shape, rule):
+    actual, expected = (np.random.default_rng(seed).normal(size=shape) for seed in (0, 1))
+    assert tensorop.compare(actual, expected, **rule).status == "inconclusive"

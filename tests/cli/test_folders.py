@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tensorop
+from tensorop.checks.compare.results import doubt_valueless
 from tensorop.checks.comparison import compare_tensors
 from tensorop.checks.report.json import tensor_json
 from tensorop.tensors.dtypes import FLOAT32
@@ -37,7 +38,7 @@ def folders(name, actual, expected):
         ("y.csv", b"name,score\ncat,2\n", b"name,score\ncat,3\n", 2),
         ("y.out", b"Result:\n1.5 2\n", b"Result:\n1.5 3\n", 1),
         ("y.out", b"100000000\n", b"100000001\n", 1),
-        ("y.log", b"out[0] = 1.5\n", b"out[0] = 2.5\n", 2),
+        ("y.log", b"out[0] = 1.5\n", b"out[0] = 2.5\n", 1),
         ("y.json", b"[1, 2]", b"[1, 3]", 1),
         ("y.json", b'{"y": [1, 2, 3]}', b'{"y": [1, 2, 4]}', 2),
         ("y.dat", X.tobytes(), (-X).tobytes(), 2),
@@ -57,6 +58,27 @@ def test_a_file_that_may_hold_a_tensor_is_compared_or_makes_the_exit_2(
     assert report["counts"]["passed"] == 1 and len(report["tensors"]) == 2
     folders(name, expected, expected)
     cli("compare a e")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"), [("y.bin", b"", ""), ("y.hex", b"xx\n", "--dtype float32")]
+)
+def test_two_dumps_that_are_broken_alike_do_not_pass(cli, name, content, options):
+    folders(name, content, content)
+    assert json.loads(cli(f"compare a e {options} --json", code=2).out)["counts"]["passed"] == 1
+
+
+def test_a_file_is_missed_if_others_of_its_extension_are_compared(cli):
+    folders("x.dat", b"1 2\n", b"1 2\n")
+    Path("e/y.log").write_text("3 4\n")
+    cli("compare a e")
+    Path("e/y.dat").write_text("3 4\n")
+    assert "missing from actual" in cli("compare a e", code=1).out
+
+
+def test_one_path_on_both_sides_gets_a_note(cli):
+    folders("y.txt", b"1", b"1")
+    assert "both sides are" in cli("compare a ./a/").err and not cli("compare a e").err
 
 
 def test_what_is_left_out_is_named_and_not_counted(cli):
@@ -169,5 +191,7 @@ def test_small_tensors_get_the_same_reports_together_as_alone(dtype, options):
     for together in tensorop.compare(actual, expected, explain=False, **options).tensors:
         sides = as_tensor(actual[together.name]), as_tensor(expected[together.name])
         alone = compare_tensors(*sides, tolerance, name=together.name, explain=False)
+        if alone.elements:
+            doubt_valueless([alone])
         for key in ("status", "rule", "mismatches", "max_abs_error", "nonfinite", "notes"):
             assert tensor_json(together)[key] == tensor_json(alone)[key]

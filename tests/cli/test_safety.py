@@ -158,5 +158,5 @@ def test_nothing_that_is_named_goes_unchecked(cli, line, words):
 
 
 def test_a_pass_without_actual_says_what_was_checked(cli):
-    assert "numba backend; give your own output as --actual" in cli("validate abs x.npy").err
+    assert "numba backend; give your own output as --actual" in cli("validate abs x.npy").out
     assert not cli("validate abs x.npy --backend reference").err

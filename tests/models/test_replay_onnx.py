@@ -99,6 +99,20 @@ def test_what_is_not_checked_does_not_pass(cli):
     assert "--rename" in cli("replay m.onnx dump.npz --rename ^=other", code=2).err
 
 
+def test_a_dump_without_a_number_proves_nothing():
+    assert statuses({name: x * np.nan for name, x in RIGHT.items()}) == "iiiiiii"
+    assert statuses({name: x[:0] for name, x in RIGHT.items()}) == "iiiiiii"
+
+
+def test_a_truncated_tensor_is_not_allowed_as_unchecked(cli):
+    os.mkdir("dump")
+    for name in ("x", "/a/conv:0", "y"):
+        RIGHT[name].tofile(f"dump/{name.replace('/', '_')}.bin")
+    cli("replay m.onnx dump --allow-unchecked")
+    os.truncate("dump/y.bin", 40)
+    assert "holds 40 bytes" in cli("replay m.onnx dump --allow-unchecked", code=2).out
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_operators_of_exported_transformers(dtype):
     nodes = [

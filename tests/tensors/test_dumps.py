@@ -35,7 +35,7 @@ def command(tmp_path, monkeypatch, capsys):
 
 
 def names(command, line):
-    tensors = json.loads(command(f"{line} --json")[1])["tensors"]
+    tensors = json.loads(command(f"{line} --json")[1].splitlines()[0])["tensors"]
     return [tensor["name"] for tensor in tensors]
 
 
@@ -71,7 +71,8 @@ def test_dumps_pair_by_name_in_any_mix(command):
     for expected in good:
         for actual in good:
             code, text = command(f"compare {actual} {expected}")
-            assert code == 0 and text.startswith("PASS 3 tensors") and text.count("\n") == 1
+            assert code == 0 and text.startswith("PASS 3 tensors")
+            assert text.count("\n") == 1 + text.count("note: both sides are")
         for actual in bad:
             report = json.loads(command(f"compare {actual} {expected} --json")[1])
             assert [tensor["passed"] for tensor in report["tensors"]] == [True, False, True]
