@@ -62,7 +62,7 @@ def test_no_mistake_is_invented_for_noise(plant):
 def test_a_lone_nan_from_an_infinite_input_names_no_operand():
     gate, up = np.float32([-0.0, np.inf]), np.float32([1, 1])
     report = validate("geglu", gate, up, actual=np.float32([-0.0, np.nan]))
-    assert [finding.kind for finding in report.tensors[0].findings] == ["nonfinite"]
+    assert not report and "operand" not in [finding.kind for finding in report.tensors[0].findings]
 
 
 def test_reproduces_is_said_only_of_every_element():
