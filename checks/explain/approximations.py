@@ -28,6 +28,10 @@ def approximations(expectation: Expectation, measurement: Measurement) -> list[F
     shapes = _SHAPED.intersection(measurement.report.kinds)
     if isinstance(expectation.job.accuracy, Normalized | Softmax):
         shapes.discard("slice")  # a row shares the error of its sum
+    pair, _, positions = measurement
+    is_convolution = expectation.job.op.terms and expectation.job.op.roles.window
+    if is_convolution and positions is not None and not pair.take(positions).expected.any():
+        shapes -= _PLACES  # a window of padding alone shows any error that is spread to it
     if expectation.tolerance.is_explicit or shapes:
         return []
     if expectation.job.accuracy is APPROXIMABLE:

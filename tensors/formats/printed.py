@@ -28,6 +28,7 @@ _REAL = r"[-+]?\d{0,40}\.\d{1,40}([eE][-+]?\d+)?"
 _TWO_REALS = re.compile(rf"(?<![\w.]){_REAL}[ \t,;]+{_REAL}")
 # What comes before a row of values: the start of a line, or the end of a label.
 _LABEL = re.compile(r"(?m)(^|[:=])(?=[ \t\[]*+[-+]?\.?\d[\d.eE+-]*+[ \t,;]++[-+]?\.?\d)")
+_FIRST_VALUE = re.compile(r"[:=][ \t]*+([-+]?\.?\d[\d.eE+-]*+)\s*+\Z")  # or else the count
 _PUNCTUATION = str.maketrans(',;"[]{}', " " * 7)
 _MAX_TITLE = 100  # lines
 _WRAPPED_FROM = 8  # values on a line; shorter lines of unequal length are ragged rows
@@ -81,7 +82,9 @@ def _read(source: str, hints: Hints) -> Tensor:
     if not (like or count or found.call):
         raise TensoropError("is empty")
     if found.title and not (like or found.call):  # no count confirms it
-        if row := _TWO_REALS.search(found.above) or _LABEL.search(found.above):
+        first = _FIRST_VALUE.search(found.above)
+        first = None if first and first[1] == str(count) else first
+        if row := first or _TWO_REALS.search(found.above) or _LABEL.search(found.above):
             raise TensoropError(
                 f"line {text.line_at(found.above, row.start())} may be a title or hold values; "
                 "remove its label, begin it with #, or give --input-shape"

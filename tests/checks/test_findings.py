@@ -7,7 +7,7 @@ import planted
 import pytest
 from jobs import values
 
-from tensorop import Tensor, compare, validate
+from tensorop import Tensor, compare, run, validate
 from tensorop.checks.compare import statistics
 from tensorop.checks.explain import origins
 from tensorop.checks.report.page import page
@@ -63,6 +63,16 @@ def test_a_lone_nan_from_an_infinite_input_names_no_operand():
     gate, up = np.float32([-0.0, np.inf]), np.float32([1, 1])
     report = validate("geglu", gate, up, actual=np.float32([-0.0, np.nan]))
     assert not report and "operand" not in [finding.kind for finding in report.tensors[0].findings]
+
+
+@pytest.mark.parametrize(("size", "options"), [(1e-6, ["--bound global"]), (0.1, [])])
+def test_only_slight_errors_over_padding_are_put_down_to_winograd(size, options):
+    rng, pad = np.random.default_rng(0), (1, 3, 0, 2)
+    x, w = (rng.standard_normal(shape, "f4") for shape in ((1, 33, 24, 2), (11, 33, 3, 3)))
+    actual = run("conv2d", x, w, pad=pad).data
+    actual[..., 0] = rng.normal(0, size, actual.shape[:-1])
+    findings = validate("conv2d", x, w, pad=pad, actual=actual).tensors[0].findings
+    assert [finding.option for finding in findings if finding.option] == options
 
 
 def test_reproduces_is_said_only_of_every_element():

@@ -259,7 +259,6 @@ def test_a_result_must_lie_where_it_was_asked_for():
 
     assert fuzz(lambda x, out: np.abs(x, out=out)) and fuzz(writes, in_place=True)
     assert "not what it left in out" in str(fuzz(lambda x, out: np.abs(x)))
-    report = fuzz(lambda x: np.abs(x), in_place=True)
-    assert not report and "does not work in place" in str(report)
+    assert fuzz(lambda x: np.abs(x), in_place=True) and not fuzz(lambda x: -x, in_place=True)
     with pytest.raises(tensorop.TensoropError, match="--in-place"):
         tensorop.fuzz("abs", exec="true", in_place=True)

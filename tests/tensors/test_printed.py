@@ -156,6 +156,13 @@ def test_extra_values_are_not_taken_for_labels(text):
         compare(written(text), np.int32([1, 2, 3]))
 
 
+def test_a_first_value_beside_its_label_is_no_title():
+    with pytest.raises(TensoropError, match="line 1 may be a title or hold values"):
+        compare(written("out: 5\n1\n2\n3\n"), "y.txt")
+    with pytest.warns(match="is taken for a title"):
+        assert compare(written("n = 3\n1\n2\n3\n"), "y.txt")
+
+
 def test_a_bad_first_cell_is_no_title():
     with pytest.raises(TensoropError, match="line 2: 'n/a' is not a number"):
         compare(written("a,b,c\nn/a,-1.25,2\n3,0,-6"), X)
