@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .tensors.errors import Unsupported as Unsupported
     from .tensors.tensor import Tensor as Tensor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `import tensorop` loads nothing heavy.
 _MODULES = {
