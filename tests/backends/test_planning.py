@@ -60,11 +60,11 @@ def image(rng):
     return min(batch, 3), channels, height + 2, width + 2
 
 
-def convolution(rng, dtype, depthwise=False):
+def convolution(rng, dtype, depthwise=False, most_filters=99):
     (batch, channels, *plane), (kernel, params) = image(rng), window(rng)
     groups = channels if depthwise else rng.choice([1, 1, 1, 2])
     depth, filters = (
-        (1, rng.choice([1, 1, 2])) if depthwise else (min(channels, 200), size(rng, 99))
+        (1, rng.choice([1, 1, 2])) if depthwise else (min(channels, 200), size(rng, most_filters))
     )
     shapes = [[batch, groups * depth, *plane], [groups * filters, depth, *kernel]]
     if rng.random() < 0.5:
@@ -73,6 +73,10 @@ def convolution(rng, dtype, depthwise=False):
     quant = {"u1": CODES, "i1": {"x": "q3", "weights": "q3"}}.get(dtype)
     bias = [] if quant else [[groups * filters]]
     return "conv2d", shapes + bias, params | {"groups": groups, "quant": quant}
+
+
+def few_filters(rng, dtype):
+    return convolution(rng, dtype, most_filters=12)
 
 
 def depthwise(rng, dtype):
@@ -134,8 +138,8 @@ CASES = [
     *((draw, "f4") for draw in (convolution, depthwise, transposed, product)),
     *((draw, "f4") for draw in (pool, broadcast, movement, reduction)),
     *((draw, "u1") for draw in (convolution, product, movement)),
-    (few_vectors, "f4"),
-    *(nightly(few_vectors, dtype) for dtype in ("u1", "f2", "f8")),
+    *((draw, "f4") for draw in (few_vectors, few_filters)),
+    *(nightly(draw, dtype) for draw in (few_vectors, few_filters) for dtype in ("u1", "f2", "f8")),
     *(nightly(convolution, dtype) for dtype in ("f2", "i1")),
     *(nightly(draw, "u1") for draw in (depthwise, transposed)),
     *(nightly(product, dtype) for dtype in ("f2", "f8")),

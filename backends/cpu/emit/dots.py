@@ -1,5 +1,5 @@
-"""A matrix by a few vectors, in numba. Vectors run along the taps, so nothing is packed, and the
-matrix is read once, as it lies."""
+"""A matrix by a few vectors, or an image by a few filters, in numba. Vectors run along the taps,
+so nothing is packed and no lane is idle."""
 
 from functools import partial
 
@@ -21,11 +21,12 @@ from .vectors import I32, I64, Lanes, Value, element_type
 _dots_at = record_at(Dots)
 
 
-def dots(dtype: DType, step: Formula, source: DType, value: Formula) -> Loop:
+def dots(dtype: DType, step: Formula, source: DType, value: Formula, is_matrix: bool) -> Loop:
     """Sums of `dtype` by `step`, of the rows' elements and value(the columns', of type `source`).
-    Without a step, the factors are int16, taken in pairs."""
+    Without a step, the factors are int16, taken in pairs. If the columns are no matrix, they
+    are an image's windows."""
     size, count = dtype.size, VECTOR_BYTES // value[-1].dtype.size
-    multiply_block = emitted(partial(_multiply_block, dtype, step, source, value), count)
+    multiply_block = emitted(partial(_multiply_block, dtype, step, source, value, is_matrix), count)
 
     def multiply(address: int, task: int, buffers: int, local: int) -> None:
         plan = _dots_at(address)
@@ -38,15 +39,20 @@ def dots(dtype: DType, step: Formula, source: DType, value: Formula) -> Loop:
         locate(rows, base, 0, rows.size, 0, row_table)
         base = base_address(columns.buffer, buffers, local) + get(columns.groups, group)
         locate(columns, base, left, breadth, DOT_COLUMNS, column_table)
-        # A block's columns lie far apart, so that each goes on where the last block's ended.
-        apart = -(-breadth // DOT_COLUMNS)
-        for column in range(apart):
+        # A block's columns of a matrix lie far apart, so that each goes on where the last block's
+        # ended. Its windows are neighbours, which share most of their taps.
+        blocks = -(-breadth // DOT_COLUMNS)
+        apart, onward = (blocks, 1) if is_matrix else (1, DOT_COLUMNS)
+        for column in range(0, blocks * onward, onward):
             for row in range(0, rows.size, rows.block):
                 multiply_block(
                     row_table + 8 * row,
                     min(rows.block, rows.size - row),
                     column_table + 8 * column,
                     apart,
+                    plan.runs,
+                    rows.taps,
+                    columns.taps,
                     plan.depth,
                     local + plan.sums + row * plan.pitch + column * size,
                     plan.pitch,
@@ -59,11 +65,18 @@ def dots(dtype: DType, step: Formula, source: DType, value: Formula) -> Loop:
 
 
 def _multiply_block(
-    dtype: DType, step: Formula, source: DType, value: Formula, lanes: Lanes, *args: Value
+    dtype: DType,
+    step: Formula,
+    source: DType,
+    value: Formula,
+    is_matrix: bool,
+    lanes: Lanes,
+    *args: Value,
 ) -> None:
-    """The whole sums of up to DOT_ROWS rows by DOT_COLUMNS columns, of a vector's taps or more."""
+    """The whole sums of up to DOT_ROWS rows by DOT_COLUMNS columns. A run fills a vector or more."""
     builder, factor = lanes.builder, value[-1].dtype
-    row_table, height, column_table, apart, depth, sums, pitch, scalars = args
+    row_table, height, column_table, apart, runs, row_runs, column_runs = args[:7]
+    depth, sums, pitch, scalars = args[7:]
     wide, read = Lanes(builder, VECTOR_BYTES // dtype.size), scalar_reader(lanes, value, scalars)
     indices = [builder.mul(apart, I64(column)) for column in range(DOT_COLUMNS)]
     columns = [lanes.word(column_table, index) for index in indices]
@@ -76,27 +89,33 @@ def _multiply_block(
         zeros = wide.vector(element_type(dtype))(None)
         totals = [[cgutils.alloca_once_value(builder, zeros) for _ in columns] for _ in rows]
 
-        def include(tap: Value, repeated: Value | None = None) -> None:
+        def include(starts: list[Value], tap: Value, repeated: Value | None = None) -> None:
             def fresh(factors: Value) -> Value:
                 if repeated is None:
                     return factors
                 return builder.select(repeated, factors.type(None), factors)
 
             kind = lanes.vector(element_type(factor))
-            row_factors = [fresh(lanes.read(at(row, tap, factor), kind)) for row in rows]
+            down, across = at(starts[0], tap, factor), at(starts[1], tap, source)
+            row_factors = [fresh(lanes.read(builder.add(row, down), kind)) for row in rows]
             for index, column in enumerate(columns):
-                lanes.prefetch(builder.add(at(column, tap, source), I64(PREFETCH_BYTES)), 1)
-                stored = lanes.read(at(column, tap, source), lanes.vector(element_type(source)))
+                address = builder.add(column, across)
+                if is_matrix:
+                    lanes.prefetch(builder.add(address, I64(PREFETCH_BYTES)), 1)
+                stored = lanes.read(address, lanes.vector(element_type(source)))
                 factors = fresh(evaluate(lanes, value, {"x": stored}, read))
                 for line, row in zip(totals, row_factors, strict=True):
                     total = advance(wide, step, None, builder.load(line[index]), row, factors)
                     builder.store(total, line[index])
 
-        # The last step overlaps the one before, so that nothing is read past a column's end.
+        # A run's last step overlaps the one before, so that nothing is read past its end.
         last = builder.sub(depth, I64(lanes.count))
-        with cgutils.for_range_slice(builder, I64(0), last, I64(lanes.count)) as (tap, _):
-            include(tap)
-        include(last, lanes.below(builder.and_(builder.neg(depth), I64(lanes.count - 1))))
+        repeated = lanes.below(builder.and_(builder.neg(depth), I64(lanes.count - 1)))
+        with cgutils.for_range(builder, runs) as run:
+            starts = [lanes.word(table, run.index) for table in (row_runs, column_runs)]
+            with cgutils.for_range_slice(builder, I64(0), last, I64(lanes.count)) as (tap, _):
+                include(starts, tap)
+            include(starts, last, repeated)
         for row, line in enumerate(totals):
             start = builder.add(sums, builder.mul(pitch, I64(row)))
             results = _sum_each(lanes, [builder.load(total) for total in line])

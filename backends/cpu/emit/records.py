@@ -135,11 +135,13 @@ class Product(NamedTuple):
 
 
 class Dots(NamedTuple):
-    """A `Product` with few rows, in which each row's and each column's taps are contiguous."""
+    """A `Product` with few rows, whose taps lie in contiguous runs on both sides. The sides' `taps`
+    list where each run starts."""
 
     rows: int
     columns: int
-    depth: int
+    runs: int
+    depth: int  # of one run
     scalars: int  # table of the addresses of the scalars that convert the columns
     epilogue: int
     pitch: int

@@ -129,15 +129,27 @@ def _packed_cycles(launch: Convolve, along_filters: bool) -> float:
 
 
 def _dot_cycles(launch: Convolve) -> float:
-    """The same with vectors along the channels, which the larger factor must have contiguous."""
-    sides = [(launch.x.view, _pixels(launch)), (launch.weights.view, launch.out.shape[-3])]
+    """The same with vectors along the taps. A matrix must have them contiguous, while an image
+    under a window can be staged with its channels last."""
+    x, weights, window = launch.x.view, launch.weights.view, launch.window
+    sides = [(x, _pixels(launch)), (weights, launch.out.shape[-3])]
     (few, height), (many, breadth) = sorted(sides, key=lambda side: side[1])
-    depth, lanes = few.shape[-3], VECTOR_BYTES // launch.accumulator.size
-    pointwise = launch.window == _POINT and launch.x.view.shape[-2:] == launch.out.shape[-2:]
-    if not pointwise or launch.step or many.strides[-3] != 1 or depth < 2 * lanes:
+    depth, lanes = math.prod(weights.shape[-3:]), VECTOR_BYTES // launch.accumulator.size
+    run, by_channel = _run_length(launch), many.strides[-3] == 1
+    is_matrix = window == _POINT and x.shape[-2:] == launch.out.shape[-2:]
+    if launch.step or run < 2 * lanes or not (by_channel if is_matrix else many is x):
         return math.inf
-    staging = 0.2 if few.strides[-3] == 1 else 1.5
-    return height * (depth * staging + breadth * (ceil_div(depth, lanes) * 0.7 + 4))
+    staging = height * depth * (0.2 if few.strides[-3] == 1 else 1.5)
+    if not by_channel:
+        staging += math.prod(x.shape[-4:]) * 0.5
+    per_vector = 0.7 if is_matrix else 0.6  # neighbouring windows share their memory
+    return staging + height * breadth * (depth // run * ceil_div(run, lanes) * per_vector + 4)
+
+
+def _run_length(launch: Convolve) -> int:
+    """How many taps are neighbours in a dense image whose channels come last."""
+    channels, _, width = launch.weights.view.shape[-3:]
+    return channels * width if launch.window.dilation[1] == 1 else channels
 
 
 def _suits_quads(launch: Convolve) -> bool:
@@ -216,24 +228,32 @@ def _plan_packed(program: Program, launch: Convolve) -> None:
 
 
 def _plan_dots(program: Program, launch: Convolve) -> None:
-    """A matrix by a few vectors uses each element too seldom for packing to pay."""
+    """A matrix by a few vectors uses each element too seldom for packing to pay, and a few filters
+    would leave a vector's lanes empty."""
     taps, pixels, filters = (-2, -1, -3), _pixels(launch), launch.out.shape[-3]
     axes = (_PIXELS, _CHANNELS) if pixels <= filters else (_CHANNELS, _PIXELS)
+
+    def has_runs(columns: Factors) -> bool:
+        run = merge_axes([columns.taps])[0]
+        return run.strides[-1] == 1 and run.shape[-1] >= _run_length(launch)
+
     if max(pixels, filters) < _REREADS:
         rows = _factors(program, launch, axes[0], taps, lambda rows: False, dense=True)
     else:
         factor, arranged = (launch.x, _windows) if pixels <= filters else (launch.weights, _filters)
-        view = _aligned(program, factor, _element(launch))
+        view = _aligned(program, factor, _element(launch), launch.window.kernel[1])
         rows = Factors(arranged(launch, view, taps), axes[0], lambda x: x)
-    columns = _factors(program, launch, axes[1], taps, lambda columns: True, dense=True)
+    columns = _factors(program, launch, axes[1], taps, has_runs, dense=True)
     plan_dots(program, launch, rows, columns, _step(launch))
 
 
-def _aligned(program: Program, factor: Factor, dtype: DType) -> View:
-    """A copy of a factor's values in which each pixel's channels start a cache line."""
+def _aligned(program: Program, factor: Factor, dtype: DType, pixels: int) -> View:
+    """A copy of a factor's values with channels last, and a new cache line every few `pixels`."""
     view, line = distinct(factor.view), LINE_BYTES // dtype.size
     *outer, channels, height, width = view.shape
-    lines = scratch(dtype, (*outer, height, width, ceil_div(channels, line) * line))
-    staged = lines.slice(-1, 0, channels).transpose(*range(len(outer)), -1, -3, -2)
+    pitch = ceil_div(pixels * channels, line) * line
+    lines = scratch(dtype, (*outer, height, width // pixels, pitch))
+    *strides, row = lines.strides[:-2]
+    staged = lines.laid(view.shape, (*strides, 1, row, channels if pixels > 1 else pitch))
     plan_single(program, mapping(Map(staged, factor_value(factor, load(view), dtype))))
     return staged.broadcast(factor.view.shape)

@@ -134,7 +134,7 @@ def plan_product(
 def plan_dots(
     program: Program, launch: Convolve, rows: Factors, columns: Factors, step: Step
 ) -> None:
-    """As `plan_product`, for few rows that need no converting, and contiguous taps."""
+    """As `plan_product`, for few rows that need no converting, and long runs of contiguous taps."""
     out, dtype = launch.out, launch.accumulator
     ending, scalars = _traced_finish(launch), list[View]()
     source, depth, groups = columns.view.dtype, rows.taps.size, math.prod(out.shape[:-4])
@@ -142,14 +142,15 @@ def plan_dots(
     widest = min(_DOT_BYTES // (depth * source.size), _SUM_BYTES // (rows.size * dtype.size))
     tasks = ceil_div(TASKS_PER_THREAD * program.threads, groups)
     column_block = _piece(columns.size, widest, DOT_COLUMNS, tasks)
-    row_side, column_side = (
-        _side(program, factors, np.zeros(0), block, ending.views)
-        for factors, block in ((rows, _piece(rows.size, DOT_ROWS, 1)), (columns, column_block))
-    )
+    taps = merge_axes([rows.taps, columns.taps])
+    row_runs, column_runs = (_offsets(view.slice(-1, 0, 1)) for view in taps)
+    row_side = _side(program, rows, row_runs, _piece(rows.size, DOT_ROWS, 1), ending.views)
+    column_side = _side(program, columns, column_runs, column_block, ending.views)
     plan = Dots(
         rows=program.table(row_side[0]),
         columns=program.table(column_side[0]),
-        depth=depth,
+        runs=len(row_runs),
+        depth=taps[0].shape[-1],
         scalars=_addresses(program, scalars),
         epilogue=_epilogue(program, ending, row_side, column_side, by_strips=False),
         pitch=column_block * dtype.size,
@@ -157,7 +158,8 @@ def plan_dots(
         column_addresses=program.reserve(LOCAL, 8 * (column_block + DOT_COLUMNS)),
         sums=program.reserve(LOCAL, rows.size * column_block * dtype.size),
     )
-    code = kernel("dots", dtype, _traced_step(step, dtype, []), source, value)
+    is_matrix = launch.window.kernel == (1, 1)
+    code = kernel("dots", dtype, _traced_step(step, dtype, []), source, value, is_matrix)
     phase = Phase(code, program.table(plan), groups * ceil_div(columns.size, column_block))
     program.add(phase, cycles=groups * (rows.size + 2) * columns.size * depth / 16)
 
