@@ -73,7 +73,7 @@ def _multiply_block(
     lanes: Lanes,
     *args: Value,
 ) -> None:
-    """The whole sums of up to DOT_ROWS rows by DOT_COLUMNS columns. A run fills a vector or more."""
+    """The sums of up to DOT_ROWS rows by DOT_COLUMNS columns. A run must fill a vector."""
     builder, factor = lanes.builder, value[-1].dtype
     row_table, height, column_table, apart, runs, row_runs, column_runs = args[:7]
     depth, sums, pitch, scalars = args[7:]

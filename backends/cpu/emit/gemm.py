@@ -65,27 +65,29 @@ def product(dtype: DType, step: Formula, in_place: bool) -> Loop:
             direct = direct_columns(epilogue, strip) // width
             down, across = coordinates(rows, strip.top), coordinates(columns, strip.left)
             target = element(out, strip.group, down, across, buffers)
-        for panel in range(-(-strip.breadth // width)):
-            prefetched_rows = strip.height if finishes and epilogue.prefetches else 0
-            for line in range(prefetched_rows):
-                _prefetch(target + line * out.row_inner + panel * width * out.column_inner)
-            for offset in range(0, plan.prefetch_bytes, BLOCK_BYTES):
-                _prefetch(get(next_rows, 0) + panel * plan.prefetch_bytes + offset)
-            unpacked = get(local + packing.unpacked, panel)
-            multiply_block(
-                sources,
-                strip.height,
-                strip.breadth - panel * width,
-                taps,
-                depth,
-                unpacked or local + packing.panels + panel * packing.panel_bytes,
-                columns.taps + 8 * first if unpacked else packing.panel_taps,
-                (target if panel < direct else sums) + panel * BLOCK_BYTES,
-                out.row_inner if panel < direct else plan.pitch,
-                first,
-                plan.scalars,
-                next_rows,
-            )
+        for top in range(0, strip.height, BLOCK_ROWS):
+            height, later = min(BLOCK_ROWS, strip.height - top), next_rows + 8 * top
+            in_out, in_sums = target + top * out.row_inner, sums + top * plan.pitch
+            for panel in range(-(-strip.breadth // width)):
+                for line in range(height if finishes and epilogue.prefetches else 0):
+                    _prefetch(in_out + line * out.row_inner + panel * width * out.column_inner)
+                for offset in range(0, plan.prefetch_bytes, BLOCK_BYTES):
+                    _prefetch(get(later, 0) + panel * plan.prefetch_bytes + offset)
+                unpacked = get(local + packing.unpacked, panel)
+                multiply_block(
+                    sources + 8 * top,
+                    height,
+                    strip.breadth - panel * width,
+                    taps,
+                    depth,
+                    unpacked or local + packing.panels + panel * packing.panel_bytes,
+                    columns.taps + 8 * first if unpacked else packing.panel_taps,
+                    (in_out if panel < direct else in_sums) + panel * BLOCK_BYTES,
+                    out.row_inner if panel < direct else plan.pitch,
+                    first,
+                    plan.scalars,
+                    later,
+                )
         if finishes:
             finish(plan.epilogue, strip, direct * width, sums, plan.pitch, size, buffers)
 
@@ -106,9 +108,9 @@ def product(dtype: DType, step: Formula, in_place: bool) -> Loop:
             depth, row = min(plan.depth_block, plan.depth - first), 0
             invoke(pack, plan.packing, plan.columns, base, left, breadth, first, depth, local)
             while row < height:
-                # A strip of 1 or 2 rows has too few independent sums to keep the multipliers
+                # A block of 1 or 2 rows has too few independent sums to keep the multipliers
                 # busy, so the last 7 or 8 rows go as 4 and the rest.
-                tall = 4 if 6 < height - row <= 8 else min(BLOCK_ROWS, height - row)
+                tall = 4 if 6 < height - row <= 8 else min(plan.strip_rows, height - row)
                 strip = Strip(group, top + row, tall, left, breadth)
                 multiply_strip(plan, strip, row, first, depth, buffers, local)
                 row += tall

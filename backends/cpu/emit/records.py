@@ -125,6 +125,7 @@ class Product(NamedTuple):
     conversion: int  # or 0
     epilogue: int
     prefetch_bytes: int  # of the next strip of rows to prefetch beside each panel
+    strip_rows: int  # that are finished together: those of one register block, or of several
     pitch: int  # between rows of sums
     keeps_sums: int  # whether all of a task's rows have sums of their own, or only one strip's
     transposer: int  # if the output runs along the rows, the kernel that transposes the sums

@@ -125,7 +125,7 @@ def _packed_cycles(launch: Convolve, along_filters: bool) -> float:
     else:
         storing = 0.2 if inner_stride(out, column_axes) == 1 else 1.5
     depth = math.prod(weights.shape[-3:])
-    return depth * (multiplying + breadth * packing) + height * (25 + breadth * storing)
+    return depth * (multiplying + breadth * packing) + height * (12 + breadth * storing)
 
 
 def _dot_cycles(launch: Convolve) -> float:

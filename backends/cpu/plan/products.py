@@ -10,8 +10,16 @@ from ....ops.kernel.expr import Expr, Formula, load, trace, variable
 from ....ops.kernel.launches import Convolve
 from ....ops.kernel.views import View, merge_axes, scratch
 from ....tensors.dtypes import Array, DType
-from ...integers import ceil_div
-from ..emit.host import BLOCK_BYTES, BLOCK_ROWS, DOT_COLUMNS, DOT_ROWS, LINE_BYTES, PREFETCHED_ROWS
+from ...integers import ceil_div, floor_power_of_two
+from ..emit.host import (
+    BLOCK_BYTES,
+    BLOCK_ROWS,
+    DOT_COLUMNS,
+    DOT_ROWS,
+    LINE_BYTES,
+    LONG_ROW_STEPS,
+    PREFETCHED_ROWS,
+)
 from ..emit.records import (
     LOCAL,
     NO_TAP,
@@ -41,6 +49,7 @@ _COLUMN_BLOCKS = (64, 128, 192, 256, 384, 512, 1024)
 _FEW_ROWS = 24  # with no more rows, packing an image once for each tap costs more than it saves
 # Runs of memory that the hardware prefetches side by side, as measured on Zen 5 and Zen 3.
 _STREAMS, _STREAM_BYTES = 32 if BLOCK_BYTES > 128 else 16, 8 << 10
+_STRIP_PRODUCTS = 1 << 16  # so many hide the fixed cost of finishing a strip
 _DOT_BYTES = 1 << 20  # of the matrix that a task multiplies by a few vectors
 
 Step = Callable[[Expr, Expr, Expr], Expr] | None  # without one, int16 factors are taken in pairs
@@ -107,8 +116,11 @@ def plan_product(
     slides = rows.size <= _FEW_ROWS and columns.taps.strides[-1] == 1 < columns.taps.shape[-1]
     contiguous = column_side.inner_stride == dtype.size
     in_place = (slides or streams) and contiguous and ready
+    block_products = BLOCK_ROWS * min(column_block, columns.size) * (depth + 8)
+    strip_blocks = 1 if conversion else min(max(_STRIP_PRODUCTS // block_products, 1), 8)
+    strip_rows = strip_blocks * BLOCK_ROWS
     # The transposer reads a line's worth of rows, however few there are.
-    sum_rows = row_block + LINE_BYTES // dtype.size if keeps_sums else BLOCK_ROWS
+    sum_rows = row_block + LINE_BYTES // dtype.size if keeps_sums else strip_rows
     plan = Product(
         rows=program.table(row_side),
         columns=program.table(column_side),
@@ -119,6 +131,7 @@ def plan_product(
         conversion=conversion,
         epilogue=epilogue,
         prefetch_bytes=BLOCK_ROWS * row_side.inner_stride // panels if by_strip else 0,
+        strip_rows=strip_rows,
         pitch=pitch,
         keeps_sums=keeps_sums,
         transposer=kernel("transposing", LINE_BYTES // dtype.size, dtype.size) if transposes else 0,
@@ -209,13 +222,20 @@ def _epilogue(
     steps[1] = Operand(0, 0, views[1].dtype.size)
     layout = layout_of(views, steps) if out.size >= SPECIALIZED_ELEMENTS else Layout()
     contiguous = steps[0].column == out.dtype.size
-    streaming = contiguous and is_streamed(views) and min(columns[0].run, columns[0].block) >= 1024
+    side, loop, lanes = columns[0], "mapping", lanes_of(formula)
+    width = min(side.run, side.block)  # of the rectangles that the kernel gets, at most
+    streaming = contiguous and is_streamed(views) and width >= 1024
+    fills_panel = width * out.dtype.size >= BLOCK_BYTES
+    is_copy = len(formula) == 1 and contiguous and not streaming and by_strips and fills_panel
+    whole_rows = by_strips and width >= side.size and not is_copy
+    if whole_rows and layout.columns and 4 <= side.size < LONG_ROW_STEPS * lanes:
+        loop, lanes = "overlapping", min(lanes, floor_power_of_two(side.size))
     epilogue = Epilogue(
-        kernel=kernel("mapping", lanes_of(formula), layout, formula),
+        kernel=kernel(loop, lanes, layout, formula),
         rows=program.table(rows[0]),
         columns=program.table(columns[0]),
         streaming=streaming,
-        is_copy=len(formula) == 1 and contiguous and not streaming and by_strips,
+        is_copy=is_copy,
         prefetches=contiguous and not streaming,
         operand_count=len(operands),
         operands=program.table(operands),
