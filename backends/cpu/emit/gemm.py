@@ -30,6 +30,7 @@ from .vectors import I64, Lanes, Value, element_type
 
 _product_at, _conversion_at = record_at(Product), record_at(Conversion)
 _SHORT_STEP = 5  # instructions; a longer step takes half the rows at a time, to have registers left
+_PANELS_AHEAD = I64(2 * BLOCK_BYTES)
 _strip_table = stack(BLOCK_ROWS)
 _prefetch = emitted(lambda lanes, address: lanes.prefetch(address, BLOCK_BYTES))
 
@@ -160,6 +161,8 @@ def _multiply_block(
                 lanes.prefetch(builder.add(later, offset), 1, cache_level=2)
             line = builder.mul(loop.index, I64(BLOCK_BYTES))
             line = lanes.word(panel_taps, loop.index) if in_place else line
+            if in_place and PREFETCHED_ROWS and len(rows) < BLOCK_ROWS:  # so few wait for memory
+                lanes.prefetch(builder.add(builder.add(panel, line), _PANELS_AHEAD), BLOCK_BYTES)
             columns = [lanes.read(place, vector) for place in across(builder.add(panel, line))]
             for index, source in enumerate(sources):
                 row = lanes.splat(lanes.read(builder.add(source, offset), kind))

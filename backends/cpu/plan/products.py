@@ -48,7 +48,7 @@ _PANEL_BYTES, _SUM_BYTES = (384 << 10, 384 << 10) if BLOCK_BYTES > 128 else (192
 _COLUMN_BLOCKS = (64, 128, 192, 256, 384, 512, 1024)
 _FEW_ROWS = 24  # with no more rows, packing an image once for each tap costs more than it saves
 # Runs of memory that the hardware prefetches side by side, as measured on Zen 5 and Zen 3.
-_STREAMS, _STREAM_BYTES = 32 if BLOCK_BYTES > 128 else 16, 8 << 10
+_STREAMS, _STREAM_BYTES = (32, 32 << 10) if BLOCK_BYTES > 128 else (16, 8 << 10)
 _STRIP_PRODUCTS = 1 << 16  # so many hide the fixed cost of finishing a strip
 _DOT_BYTES = 1 << 20  # of the matrix that a task multiplies by a few vectors
 
