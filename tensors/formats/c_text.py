@@ -12,7 +12,8 @@ _SUFFIX = re.compile(r"(?i)(\.\d*+|[ep][-+]\d++)f\b|\b(0x[\da-f]++|\d++)(?:ul{0,
 _INITIALIZER = re.compile(r"\][^][=;{}\n]{0,100}=\s*(\{[^;=]*\})\s*;")
 _INDEXED = re.compile(
     r"(?m)^[ \t]*+(?P<name>[\w.>-]*+ ?(?=\[)|(?=\d+:))(?P<index>(?:\[[\d, ]{1,80}\])+|\d{1,18})"
-    r"[ \t]*[=:][ \t]*(?=[^\s\[{]+[ \t]*$)"  # and then one value
+    r"(?:[ \t]*[=:][ \t]*|(?<=\]) +(?=-?(?:\d|nan|inf)))"
+    r"(?=[^\s\[{]+[ \t]*$)"  # and then one value
 )
 
 
@@ -33,8 +34,9 @@ def find_initializer(source: str) -> tuple[int, int] | None:
 
 
 def find_indexed(source: str) -> tuple[int, Shape] | None:
-    """Where lines such as `y[0][1] = 1.5` or `7: 1.5` begin, and the shape of their indices."""
-    labels = list(_INDEXED.finditer(source)) if "=" in source or ":" in source else []
+    """Where lines such as `y[0][1] = 1.5`, `[7] 1.5` or `7: 1.5` begin, and the indices' shape."""
+    has_separator = any(mark in source for mark in ("=", ":", "] "))  # far faster than the search
+    labels = list(_INDEXED.finditer(source)) if has_separator else []
     if not labels or (len(labels) == 1 and any(_index(labels[0]))):  # a title, like y[6]: float
         return None
     shape = check_shape([last + 1 for last in _index(labels[-1])])

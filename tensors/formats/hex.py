@@ -132,7 +132,10 @@ def _elements(words: Array, layout: _Layout, dtype: DType) -> tuple[Array, Array
         kept, extra = bits[..., : dtype.bits], bits[..., dtype.bits :]
         extended = layout.signed & kept[..., -1] & extra.all(axis=2)
         if (wrong := np.flatnonzero((extra.any(axis=2) & (extended == 0)).any(axis=1))).size:
-            raise TensoropError(f"word {start + wrong[0]:,} holds a value that {dtype} cannot")
+            hint = "; if the digits are binary, dump with $writememh" if words.max() == 1 else ""
+            raise TensoropError(
+                f"word {start + wrong[0]:,} holds a value that {dtype} cannot{hint}"
+            )
         fill = np.repeat(kept[..., -1:] & layout.signed, dtype.bits - kept.shape[2], axis=2)
         packed = np.packbits(np.concatenate([kept, fill], axis=2), axis=2, bitorder="little")
         data[start : start + step] = packed.view(dtype.storage.newbyteorder("<"))[..., 0]

@@ -62,6 +62,8 @@ def fault(text: str, index: int, problem: str) -> TensoropError:
 
 
 def miscount(text: str, count: int, spec: Spec) -> TensoropError:
+    if not count:  # a simulator's transcript begins every line with #
+        return TensoropError("is empty, apart from any comments: text after # or //")
     return TensoropError(
         f"ends at line {last_line(text)} after {count:,} values, and {spec} needs {spec.size:,}"
     )

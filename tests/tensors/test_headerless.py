@@ -82,6 +82,8 @@ def test_hex_images(text, kind):
         ("00f814\n01007f", "hex", "spare lanes"),
         ("14 f8 00 7f /* 01", "hex", "is not hex"),
         ("1\n2\n3\n", "text", "ends at line 3 after 3 values"),
+        ("# 1\n# 2\n# 3\n# 4\n", "text", "apart from any comments"),
+        ("00010100 11111000 00000000 01111111", "hex", "digits are binary"),
         ("1\n2\n200\n4", "text", "line 3: '200' is outside"),
         ("1 2 3.5 4", "text", "not a whole number"),
         ("14 f8 00 7f", "text", "FILE:hex"),

@@ -52,6 +52,7 @@ def written(text, name="y.txt"):
         "".join(f"y[{row}][{column}] = {x}f;\n" for (row, column), x in np.ndenumerate(X)),
         "".join(f"out[{n}]={x}\n" for n, x in enumerate(X.flat)),
         "".join(f"{n:3}: {x}\n" for n, x in enumerate(X.flat)),
+        "".join(f"[{n}] {x}\n" for n, x in enumerate(X.flat)),
         "out: 0.5, -1.25, 2, 3, 0, -6",
         "[0.5 -1.25 2]\n[3 0 -6]",
         "2x3xf32=[0.5 -1.25 2][3 0 -6]",
