@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..ops.kernel.expr import Expr, Operand, literal, load, remap
+from ..ops.kernel.expr import Expr, Operand, literal, load, remap, rewrite, variable
 from ..ops.kernel.launches import Convolve, Factor, Fold, Map, Pool, Reduce, RowsColumns, overlap
 from ..ops.kernel.numerics import widen
 from ..ops.kernel.views import View, scratch
@@ -81,6 +81,36 @@ def padding(
             maps.append(Map(border, literal(fill, padded.dtype)))
         padded = padded.slice(axis, start, end - start)
     return [launch for launch in maps if launch.out.size]
+
+
+def split_at_padding(launch: Convolve) -> list[Convolve]:
+    """The part of a convolution that reads no padding, and the borders around it."""
+    borders: list[Convolve] = []
+    for axis in (-2, -1):
+        size, window = launch.out.shape[axis], launch.window
+        stride, before = window.stride[axis], window.before[axis]
+        room = launch.x.view.shape[axis] + before - window.span((1, 1))[axis]
+        start = min(max(ceil_div(before, stride), 0), size)
+        end = min(max(room // stride + 1, start), size)
+        borders += _part(launch, axis, 0, start), _part(launch, axis, end, size - end)
+        launch = _part(launch, axis, start, end - start)
+    return [part for part in (launch, *borders) if part.out.size]
+
+
+def _part(launch: Convolve, axis: int, start: int, count: int) -> Convolve:
+    """The convolution for some rows or columns of the output."""
+
+    def cut(view: View) -> View:
+        return view.broadcast(launch.out.shape).slice(axis, start, count)
+
+    def finish(total: Expr) -> Expr:
+        value = remap(launch.finish(variable("total", total.dtype)), cut)
+        return rewrite(value, lambda node: total if node.op == "variable" else None)
+
+    before = list(launch.window.before)
+    before[axis] -= start * launch.window.stride[axis]
+    window = launch.window._replace(before=(before[0], before[1]))
+    return launch._replace(out=cut(launch.out), window=window, finish=finish)
 
 
 def scratch_like(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> View:

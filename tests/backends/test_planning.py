@@ -149,8 +149,8 @@ CASES = [
 
 
 @pytest.mark.parametrize(("draw", "dtype"), CASES)
-def test_agrees_with_the_reference_and_stays_in_bounds(draw, dtype):
-    rng, values, checked = random.Random(dtype), np.random.default_rng(0), 0
+def test_agrees_with_the_reference_and_stays_in_bounds(draw, dtype, seed=""):
+    rng, values, checked = random.Random(dtype + seed), np.random.default_rng(0), 0
     while checked < settings().max_examples:
         op, shapes, params = draw(rng, dtype)
         low, high = (110, 140) if dtype == "u1" else (-4, 5)
@@ -170,6 +170,12 @@ def test_agrees_with_the_reference_and_stays_in_bounds(draw, dtype):
         tensorop.run(op, *inputs, out=out, backend="numba", threads=threads, **params)
         np.testing.assert_array_equal(out, expected, f"{op} {shapes} {params}")
         checked += 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", nightly("u1")])
+def test_an_image_that_is_too_large_to_pad_goes_in_parts(dtype, monkeypatch):
+    monkeypatch.setattr("tensorop.backends.cpu.plan.convolutions._COPIED_ELEMENTS", 0)
+    test_agrees_with_the_reference_and_stays_in_bounds(few_filters, dtype, seed="parts")
 
 
 @pytest.mark.parametrize("shapes", [[(5, 700), (300, 700)], [(90, 500), (70, 500)]])

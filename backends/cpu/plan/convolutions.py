@@ -10,7 +10,7 @@ from ....ops.kernel.views import View, merge_axes, scratch
 from ....tensors.dtypes import FLOAT32, INT16, INT32, DType
 from ....tensors.tensor import Shape
 from ...integers import ceil_div
-from ...staging import distinct, factor_value, scratch_like
+from ...staging import distinct, factor_value, scratch_like, split_at_padding
 from ..emit.host import BLOCK_BYTES, HAS_VNNI, LINE_BYTES, VECTOR_BYTES
 from ..runtime.program import Program
 from .passes import Pass, mapping, windowed
@@ -22,6 +22,7 @@ from .windows import Windows, memory_order, plan_staging, plan_windows, staged_i
 _POINT = Window((1, 1))
 _PIXELS, _CHANNELS = (-4, -2, -1), (-3,)  # the output's axes on each side of the product
 _FEW_COLUMNS = 1024  # up to here, rows are converted as each task needs them
+_COPIED_ELEMENTS = 1 << 21  # a larger image is read in place, and only its borders are padded
 _REREADS = 64  # a vector that is read so often is worth aligning
 
 
@@ -33,7 +34,10 @@ def plan_convolve(program: Program, launch: Convolve) -> None:
     quads = _suits_quads(launch)
     packed = min(_packed_cycles(launch, along) for along in (False, True))
     if _dot_cycles(launch) < packed * (0.7 if quads else 1):
-        _plan_dots(program, launch)
+        x = launch.x.view
+        is_large = x.strides[-3] == 1 and x.size > _COPIED_ELEMENTS
+        for part in split_at_padding(launch) if is_large else [launch]:
+            _plan_dots(program, part)
     else:
         _plan_packed(program, in_quads(program, launch) if quads else launch)
 
@@ -131,19 +135,23 @@ def _packed_cycles(launch: Convolve, along_filters: bool) -> float:
 def _dot_cycles(launch: Convolve) -> float:
     """The same with vectors along the taps. A matrix must have them contiguous, while an image
     under a window can be staged with its channels last."""
-    x, weights, window = launch.x.view, launch.weights.view, launch.window
+    x, weights = launch.x.view, launch.weights.view
     sides = [(x, _pixels(launch)), (weights, launch.out.shape[-3])]
     (few, height), (many, breadth) = sorted(sides, key=lambda side: side[1])
     depth, lanes = math.prod(weights.shape[-3:]), VECTOR_BYTES // launch.accumulator.size
     run, by_channel = _run_length(launch), many.strides[-3] == 1
-    is_matrix = window == _POINT and x.shape[-2:] == launch.out.shape[-2:]
+    is_matrix = _is_matrix(launch)
     if launch.step or run < 2 * lanes or not (by_channel if is_matrix else many is x):
         return math.inf
     staging = height * depth * (0.2 if few.strides[-3] == 1 else 1.5)
-    if not by_channel:
-        staging += math.prod(x.shape[-4:]) * 0.5
+    if not by_channel:  # what transposing costs beyond padding, which packed columns need too
+        staging += math.prod(x.shape[-4:]) * (0.1 if x.dtype.is_float else 0.5)
     per_vector = 0.7 if is_matrix else 0.6  # neighbouring windows share their memory
     return staging + height * breadth * (depth // run * ceil_div(run, lanes) * per_vector + 4)
+
+
+def _is_matrix(launch: Convolve) -> bool:
+    return launch.window == _POINT and launch.x.view.shape[-2:] == launch.out.shape[-2:]
 
 
 def _run_length(launch: Convolve) -> int:
@@ -231,16 +239,23 @@ def _plan_dots(program: Program, launch: Convolve) -> None:
     """A matrix by a few vectors uses each element too seldom for packing to pay, and a few filters
     would leave a vector's lanes empty."""
     taps, pixels, filters = (-2, -1, -3), _pixels(launch), launch.out.shape[-3]
-    axes = (_PIXELS, _CHANNELS) if pixels <= filters else (_CHANNELS, _PIXELS)
+    few_pixels = pixels <= filters and _is_matrix(launch)
+    axes = (_PIXELS, _CHANNELS) if few_pixels else (_CHANNELS, _PIXELS)
 
     def has_runs(columns: Factors) -> bool:
         run = merge_axes([columns.taps])[0]
         return run.strides[-1] == 1 and run.shape[-1] >= _run_length(launch)
 
+    x = launch.x.view
+    if x.strides[-3] != 1 and x.dtype.is_float and not (few_pixels or launch.x.element):
+        # Only a plain copy is transposed in squares, so converting is left to the product.
+        bits = _staged(program, Factor(x.bits()), launch.out, launch.window, x.bits().dtype, taps)
+        window = launch.window._replace(before=(0, 0))
+        launch = launch._replace(x=Factor(bits._replace(dtype=x.dtype)), window=window)
     if max(pixels, filters) < _REREADS:
         rows = _factors(program, launch, axes[0], taps, lambda rows: False, dense=True)
     else:
-        factor, arranged = (launch.x, _windows) if pixels <= filters else (launch.weights, _filters)
+        factor, arranged = (launch.x, _windows) if few_pixels else (launch.weights, _filters)
         view = _aligned(program, factor, _element(launch), launch.window.kernel[1])
         rows = Factors(arranged(launch, view, taps), axes[0], lambda x: x)
     columns = _factors(program, launch, axes[1], taps, has_runs, dense=True)
