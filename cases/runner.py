@@ -76,6 +76,8 @@ class Runner:
                 yield result
 
     def check(self, entry: Entry, explain: bool = False) -> CaseResult:
+        if isinstance(self.subject, OurBackend):
+            self.subject.start()  # a worker without a device ends the run: no case is at fault
         try:
             return self._check(entry, explain)
         except NoOutput as error:

@@ -226,10 +226,16 @@ _opening = threading.Lock()
 
 
 def open_backend(device: str | None, threads: int | None) -> OpenCLBackend:
-    opencl()
+    cl = opencl()
     with _opening:  # drivers start up badly from two threads at once
         handle = find_device(device)
-        backend = OpenCLBackend(handle, query(handle), threads)
+        try:
+            backend = OpenCLBackend(handle, query(handle), threads)
+        except cl.Error as error:
+            raise Unsupported(
+                f"{handle.name.strip()} cannot be opened ({error}); other processes may hold it "
+                "or its memory, as each of --jobs does"
+            ) from None
     # A forked child that frees its parent's OpenCL objects crashes, so there they are never freed.
     os.register_at_fork(
         after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend))

@@ -1,6 +1,8 @@
 """Devices that flush subnormals, and kernels with limits of their own, played by the one here."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -176,3 +178,33 @@ def test_a_kernel_that_cannot_run_at_all_is_refused(monkeypatch):
     backend, x = limited(monkeypatch, lambda *_: (0, 0)), as_tensor(np.ones(3, "i4"))
     with pytest.raises(Unsupported, match="no room"):
         execute(bind("reduce_sum", [x], {}, None), [x], backend)
+
+
+# Spawned workers import the main module too, under another name.
+CROWDED = """
+import sys, pyopencl as cl
+from tensorop.cases import workers
+from tensorop.cli.main import main
+
+def refuse(*_):
+    raise cl.RuntimeError(cl._cl._ErrorRecord("Context", cl.status_code.OUT_OF_HOST_MEMORY, ""))
+
+if __name__ != "__main__" or not {contexts}:
+    cl.Context = refuse
+if __name__ == "__main__":
+    workers.ALONE_SECONDS = 0
+    sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("contexts", [0, 1], ids=["full", "full for the workers"])
+def test_a_device_without_room_for_a_context_ends_the_run(tmp_path, contexts):
+    available("opencl")
+    (tmp_path / "suite.toml").write_text('op = "add"\nproduct.inputs.shape = [[1], [2], [3]]')
+    (tmp_path / "crowded.py").write_text(CROWDED.format(contexts=contexts))
+    words = "crowded.py validate cases suite.toml --backend opencl --jobs 2 --allow-unsupported"
+    done = subprocess.run(
+        [sys.executable, *words.split()], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 2
+    assert "cannot be opened" in done.stderr and "OUT_OF_HOST_MEMORY" in done.stderr
