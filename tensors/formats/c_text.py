@@ -10,11 +10,14 @@ from . import text
 # A real needs its point or its exponent's sign, since 3f is a hex word.
 _SUFFIX = re.compile(r"(?i)(\.\d*+|[ep][-+]\d++)f\b|\b(0x[\da-f]++|\d++)(?:ul{0,2}|ll?u?)\b")
 _INITIALIZER = re.compile(r"\][^][=;{}\n]{0,100}=\s*(\{[^;=]*\})\s*;")
+_NUMBER = r"(?i:[-+]?(?:0x\S+|[\d.][\d.e+-]*|(?:nan|inf|infinity)\b))"
+_SUBSCRIPTS = r"(?: ?\[[\d, ]{1,80}\])++"
 _INDEXED = re.compile(
-    r"(?m)^[ \t]*+(?P<name>[\w.>-]*+ ?(?=\[)|(?=\d+:))(?P<index>(?:\[[\d, ]{1,80}\])+|\d{1,18})"
-    r"(?:[ \t]*[=:][ \t]*|(?<=\]) +(?=-?(?:\d|nan|inf)))"
+    rf"(?m)^[ \t]*+(?P<name>[\w.>-]*+ ?(?=\[)|(?=\d+:))(?P<index>{_SUBSCRIPTS}|\d{{1,18}})"
+    rf"(?:[ \t]*[=:][ \t]*|(?<=\])[ \t]*(?={_NUMBER}(?![^\s,;])))"
     r"(?=[^\s\[{]+[ \t]*$)"  # and then one value
 )
+_INDEXED_ROW = re.compile(rf"(?m)^[ \t]*+{_SUBSCRIPTS}[ \t]*+{_NUMBER}")
 
 
 def without_suffixes(source: str) -> str:
@@ -35,9 +38,9 @@ def find_initializer(source: str) -> tuple[int, int] | None:
 
 def find_indexed(source: str) -> tuple[int, Shape] | None:
     """Where lines such as `y[0][1] = 1.5`, `[7] 1.5` or `7: 1.5` begin, and the indices' shape."""
-    has_separator = any(mark in source for mark in ("=", ":", "] "))  # far faster than the search
-    labels = list(_INDEXED.finditer(source)) if has_separator else []
-    if not labels or (len(labels) == 1 and any(_index(labels[0]))):  # a title, like y[6]: float
+    has_index = ":" in source or "]" in source  # far faster than the search
+    labels = list(_INDEXED.finditer(source)) if has_index else []
+    if not labels or (len(labels) == 1 and _is_title(labels[0])):
         return None
     shape = check_shape([last + 1 for last in _index(labels[-1])])
     in_order = product(*(range(min(size, len(labels))) for size in shape))
@@ -52,6 +55,20 @@ def find_indexed(source: str) -> tuple[int, Shape] | None:
 
 def without_indices(source: str) -> str:
     return _INDEXED.sub("", source)
+
+
+def refuse_indexed_rows(body: str) -> None:
+    """In `[1] 0.5 2`, as R prints, the index must not be taken for a value in brackets."""
+    if row := _INDEXED_ROW.search(body):
+        raise TensoropError(
+            f"line {text.line_at(body, row.start())} begins with an index; remove the indices, "
+            "or print one value on each line"
+        )
+
+
+def _is_title(label: re.Match[str]) -> bool:
+    """Whether a lone label is like `y[6]: float`, or like `output[0] 3` above its values."""
+    return any(_index(label)) or "\n" in label.string[label.end() :].rstrip()
 
 
 def _index(label: re.Match[str]) -> Shape:

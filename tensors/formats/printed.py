@@ -69,6 +69,8 @@ def _read(source: str, hints: Hints) -> Tensor:
     source = _SCALAR.sub(r"\1", _EMPTY_ROW.sub("", text.uncommented(source)))
     found = _unwrap(c_text.without_suffixes(source))
     nested = found.call or found.shape or "[" in found.body or "{" in found.body
+    if nested:
+        c_text.refuse_indexed_rows(found.body)
     body = found.body if nested else _without_labels(found, hints.wanted_shape)
     _check_separators(body)
     plain = body.translate(_PUNCTUATION)

@@ -53,6 +53,9 @@ def written(text, name="y.txt"):
         "".join(f"out[{n}]={x}\n" for n, x in enumerate(X.flat)),
         "".join(f"{n:3}: {x}\n" for n, x in enumerate(X.flat)),
         "".join(f"[{n}] {x}\n" for n, x in enumerate(X.flat)),
+        "".join(f"[{n}]\t{x:+}\n" for n, x in enumerate(X.flat)),
+        f"in[4] 16B\noutput[0] 2x3\n{X}",
+        f"output[0] 6\n{X}",
         "out: 0.5, -1.25, 2, 3, 0, -6",
         "[0.5 -1.25 2]\n[3 0 -6]",
         "2x3xf32=[0.5 -1.25 2][3 0 -6]",
@@ -84,11 +87,17 @@ def test_c_integers_may_have_suffixes_or_be_twos_complement():
         ("y[0] = 1\nz[1] = 2\ny[2] = 3", "line 2: the indices"),
         ("y[0] = 1\ny[1] = 2\ny[7] = 3", "line 3: the indices"),
         ("y[0] = x\ny[1] = 2\ny[2] = 3", "line 1: 'x'"),
+        ("[1] 2 3", "line 1 begins with an index"),
+        ("y:\n[0] 1 [1] 2 [2] 3", "line 2 begins with an index"),
     ],
 )
 def test_labels_hide_no_values_and_no_disorder(text, words):
     with pytest.raises(TensoropError, match=words):
         compare(written(text), np.int32([1, 2, 3]))
+
+
+def test_any_number_may_follow_an_index():
+    assert compare(written("[0] .5\n[1] NaN\n[2]-Inf\n"), np.float32([0.5, np.nan, -np.inf]))
 
 
 def test_indices_give_a_shape():
