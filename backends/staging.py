@@ -3,7 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from ..ops.kernel.expr import Expr, Operand, literal, load, remap, rewrite, variable
-from ..ops.kernel.launches import Convolve, Factor, Fold, Map, Pool, Reduce, RowsColumns, overlap
+from ..ops.kernel.launches import (
+    Convolve,
+    Factor,
+    Fold,
+    Map,
+    Pool,
+    Reduce,
+    RowsColumns,
+    Window,
+    overlap,
+)
 from ..ops.kernel.numerics import widen
 from ..ops.kernel.views import View, scratch
 from ..tensors.dtypes import INT16, INT32, DType
@@ -83,15 +93,20 @@ def padding(
     return [launch for launch in maps if launch.out.size]
 
 
+def interior(window: Window, axis: int, inputs: int, outputs: int) -> tuple[int, int]:
+    """The start and end of the outputs along an axis, -2 or -1, that read no padding."""
+    stride, before = window.stride[axis], window.before[axis]
+    room = inputs + before - window.span((1, 1))[axis]
+    start = min(max(ceil_div(before, stride), 0), outputs)
+    return start, min(max(room // stride + 1, start), outputs)
+
+
 def split_at_padding(launch: Convolve) -> list[Convolve]:
     """The part of a convolution that reads no padding, and the borders around it."""
     borders: list[Convolve] = []
     for axis in (-2, -1):
-        size, window = launch.out.shape[axis], launch.window
-        stride, before = window.stride[axis], window.before[axis]
-        room = launch.x.view.shape[axis] + before - window.span((1, 1))[axis]
-        start = min(max(ceil_div(before, stride), 0), size)
-        end = min(max(room // stride + 1, start), size)
+        size = launch.out.shape[axis]
+        start, end = interior(launch.window, axis, launch.x.view.shape[axis], size)
         borders += _part(launch, axis, 0, start), _part(launch, axis, end, size - end)
         launch = _part(launch, axis, start, end - start)
     return [part for part in (launch, *borders) if part.out.size]

@@ -87,8 +87,9 @@ def test_a_new_size_compiles_nothing():
     ],
 )
 def test_kernels_compiled_for_a_generic_cpu(chosen):
-    tests, chosen = Path(__file__).parents[1] / "ops", f"numba and ({chosen})"
-    files = [tests / f"test_{name}.py" for name in ("vectors", "conversions", "arithmetic")]
+    tests, chosen = Path(__file__).parents[1], f"numba and ({chosen}) or widened_as_they_are_packed"
+    files = [tests / f"ops/test_{name}.py" for name in ("vectors", "conversions", "arithmetic")]
+    files.append(tests / "backends/test_planning.py")
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

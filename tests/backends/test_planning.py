@@ -9,6 +9,7 @@ import math
 import mmap
 import random
 
+import ml_dtypes
 import numpy as np
 import pytest
 from conftest import nightly
@@ -207,6 +208,20 @@ def test_zero_points_for_each_filter_with_channels_that_fill_no_quad(layout, cha
         for backend in ("numba", "reference")
     )
     np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("types", "params"),
+    [
+        (["i2", "i1"], {"quant": {"x": "0.5,0", "weights": "0.5,0", "out": "1,0"}}),
+        ([ml_dtypes.float8_e4m3fn] * 2, {"to": "float32"}),
+    ],
+    ids=["codes", "float8"],
+)
+def test_bytes_that_are_widened_as_they_are_packed(types, params):
+    rng = np.random.default_rng(0)
+    x, weights = (rng.integers(-4, 5, (32, 64)).astype(dtype) for dtype in types)
+    assert tensorop.validate("fully_connected", x, weights, backend="numba", **params)
 
 
 def test_a_phase_waits_for_all_before_it_but_those_added_together():

@@ -21,12 +21,14 @@ from .vectors import I32, I64, Lanes, Value, element_type
 _dots_at = record_at(Dots)
 
 
-def dots(dtype: DType, step: Formula, source: DType, value: Formula, is_matrix: bool) -> Loop:
+def dots(dtype: DType, step: Formula, source: DType, value: Formula, overlapping: bool) -> Loop:
     """Sums of `dtype` by `step`, of the rows' elements and value(the columns', of type `source`).
-    Without a step, the factors are int16, taken in pairs. If the columns are no matrix, they
-    are an image's windows."""
+    Without a step, the factors are int16, taken in pairs. The columns are a matrix's, or
+    an image's `overlapping` windows."""
     size, count = dtype.size, VECTOR_BYTES // value[-1].dtype.size
-    multiply_block = emitted(partial(_multiply_block, dtype, step, source, value, is_matrix), count)
+    multiply_block = emitted(
+        partial(_multiply_block, dtype, step, source, value, overlapping), count
+    )
 
     def multiply(address: int, task: int, buffers: int, local: int) -> None:
         plan = _dots_at(address)
@@ -42,7 +44,7 @@ def dots(dtype: DType, step: Formula, source: DType, value: Formula, is_matrix: 
         # A block's columns of a matrix lie far apart, so that each goes on where the last block's
         # ended. Its windows are neighbours, which share most of their taps.
         blocks = -(-breadth // DOT_COLUMNS)
-        apart, onward = (blocks, 1) if is_matrix else (1, DOT_COLUMNS)
+        apart, onward = (1, DOT_COLUMNS) if overlapping else (blocks, 1)
         for column in range(0, blocks * onward, onward):
             for row in range(0, rows.size, rows.block):
                 multiply_block(
@@ -69,7 +71,7 @@ def _multiply_block(
     step: Formula,
     source: DType,
     value: Formula,
-    is_matrix: bool,
+    overlapping: bool,
     lanes: Lanes,
     *args: Value,
 ) -> None:
@@ -100,7 +102,7 @@ def _multiply_block(
             row_factors = [fresh(lanes.read(builder.add(row, down), kind)) for row in rows]
             for index, column in enumerate(columns):
                 address = builder.add(column, across)
-                if is_matrix:
+                if not overlapping:
                     lanes.prefetch(builder.add(address, I64(PREFETCH_BYTES)), 1)
                 stored = lanes.read(address, lanes.vector(element_type(source)))
                 factors = fresh(evaluate(lanes, value, {"x": stored}, read))

@@ -161,7 +161,7 @@ def _multiply_block(
                 lanes.prefetch(builder.add(later, offset), 1, cache_level=2)
             line = builder.mul(loop.index, I64(BLOCK_BYTES))
             line = lanes.word(panel_taps, loop.index) if in_place else line
-            if in_place and PREFETCHED_ROWS and len(rows) < BLOCK_ROWS:  # so few wait for memory
+            if in_place and PREFETCHED_ROWS and len(rows) < BLOCK_ROWS:  # too few to hide loads
                 lanes.prefetch(builder.add(builder.add(panel, line), _PANELS_AHEAD), BLOCK_BYTES)
             columns = [lanes.read(place, vector) for place in across(builder.add(panel, line))]
             for index, source in enumerate(sources):

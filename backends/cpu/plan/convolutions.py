@@ -228,8 +228,8 @@ def _plan_packed(program: Program, launch: Convolve) -> None:
 
     # Rows are read tap by tap. Pairs need contiguous taps, and a row that many columns share is
     # worth copying to get them.
-    is_matrix = not along_filters or launch.window == _POINT
-    dense = _in_pairs(launch) or (is_matrix and breadth >= 256)
+    without_window = not along_filters or launch.window == _POINT
+    dense = _in_pairs(launch) or (without_window and breadth >= 256)
     rows = _factors(program, launch, row_axes, taps, is_convertible, dense)
     columns = _factors(program, launch, column_axes, taps, lambda columns: True, dense=False)
     plan_product(program, launch, rows, columns, _step(launch, along_filters))
@@ -241,17 +241,14 @@ def _plan_dots(program: Program, launch: Convolve) -> None:
     taps, pixels, filters = (-2, -1, -3), _pixels(launch), launch.out.shape[-3]
     few_pixels = pixels <= filters and _is_matrix(launch)
     axes = (_PIXELS, _CHANNELS) if few_pixels else (_CHANNELS, _PIXELS)
+    x = launch.x.view
+    if x.strides[-3] != 1 and x.dtype.is_float and not (few_pixels or launch.x.element):
+        launch = _with_staged_bits(program, launch, taps)
 
     def has_runs(columns: Factors) -> bool:
         run = merge_axes([columns.taps])[0]
         return run.strides[-1] == 1 and run.shape[-1] >= _run_length(launch)
 
-    x = launch.x.view
-    if x.strides[-3] != 1 and x.dtype.is_float and not (few_pixels or launch.x.element):
-        # Only a plain copy is transposed in squares, so converting is left to the product.
-        bits = _staged(program, Factor(x.bits()), launch.out, launch.window, x.bits().dtype, taps)
-        window = launch.window._replace(before=(0, 0))
-        launch = launch._replace(x=Factor(bits._replace(dtype=x.dtype)), window=window)
     if max(pixels, filters) < _REREADS:
         rows = _factors(program, launch, axes[0], taps, lambda rows: False, dense=True)
     else:
@@ -262,13 +259,23 @@ def _plan_dots(program: Program, launch: Convolve) -> None:
     plan_dots(program, launch, rows, columns, _step(launch))
 
 
-def _aligned(program: Program, factor: Factor, dtype: DType, pixels: int) -> View:
-    """A copy of a factor's values with channels last, and a new cache line every few `pixels`."""
+def _with_staged_bits(program: Program, launch: Convolve, taps: Shape) -> Convolve:
+    """The launch on a padded copy of x with dense taps. Only a plain copy is transposed in
+    squares, so converting is left to the product."""
+    x = launch.x.view
+    bits = _staged(program, Factor(x.bits()), launch.out, launch.window, x.bits().dtype, taps)
+    window = launch.window._replace(before=(0, 0))
+    return launch._replace(x=Factor(bits._replace(dtype=x.dtype)), window=window)
+
+
+def _aligned(program: Program, factor: Factor, dtype: DType, kernel_width: int) -> View:
+    """A copy of a factor's values with channels last, in which each row of a window begins a
+    cache line. The factor is as wide as the kernel, unless that is 1."""
     view, line = distinct(factor.view), LINE_BYTES // dtype.size
     *outer, channels, height, width = view.shape
-    pitch = ceil_div(pixels * channels, line) * line
-    lines = scratch(dtype, (*outer, height, width // pixels, pitch))
+    pitch = ceil_div(kernel_width * channels, line) * line
+    lines = scratch(dtype, (*outer, height, width // kernel_width, pitch))
     *strides, row = lines.strides[:-2]
-    staged = lines.laid(view.shape, (*strides, 1, row, channels if pixels > 1 else pitch))
+    staged = lines.laid(view.shape, (*strides, 1, row, channels if kernel_width > 1 else pitch))
     plan_single(program, mapping(Map(staged, factor_value(factor, load(view), dtype))))
     return staged.broadcast(factor.view.shape)

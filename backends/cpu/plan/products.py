@@ -19,6 +19,7 @@ from ..emit.host import (
     LINE_BYTES,
     LONG_ROW_STEPS,
     PREFETCHED_ROWS,
+    TRANSPOSED_BYTES,
 )
 from ..emit.records import (
     LOCAL,
@@ -50,6 +51,7 @@ _FEW_ROWS = 24  # with no more rows, packing an image once for each tap costs mo
 # Runs of memory that the hardware prefetches side by side, as measured on Zen 5 and Zen 3.
 _STREAMS, _STREAM_BYTES = (32, 32 << 10) if BLOCK_BYTES > 128 else (16, 8 << 10)
 _STRIP_PRODUCTS = 1 << 16  # so many hide the fixed cost of finishing a strip
+_STRIP_BLOCKS = 8  # of rows, at most
 _DOT_BYTES = 1 << 20  # of the matrix that a task multiplies by a few vectors
 
 Step = Callable[[Expr, Expr, Expr], Expr] | None  # without one, int16 factors are taken in pairs
@@ -117,8 +119,8 @@ def plan_product(
     contiguous = column_side.inner_stride == dtype.size
     in_place = (slides or streams) and contiguous and ready
     block_products = BLOCK_ROWS * min(column_block, columns.size) * (depth + 8)
-    strip_blocks = 1 if conversion else min(max(_STRIP_PRODUCTS // block_products, 1), 8)
-    strip_rows = strip_blocks * BLOCK_ROWS
+    strip_blocks = min(max(_STRIP_PRODUCTS // block_products, 1), _STRIP_BLOCKS)
+    strip_rows = BLOCK_ROWS if conversion else strip_blocks * BLOCK_ROWS
     # The transposer reads a line's worth of rows, however few there are.
     sum_rows = row_block + LINE_BYTES // dtype.size if keeps_sums else strip_rows
     plan = Product(
@@ -171,8 +173,8 @@ def plan_dots(
         column_addresses=program.reserve(LOCAL, 8 * (column_block + DOT_COLUMNS)),
         sums=program.reserve(LOCAL, rows.size * column_block * dtype.size),
     )
-    is_matrix = launch.window.kernel == (1, 1)
-    code = kernel("dots", dtype, _traced_step(step, dtype, []), source, value, is_matrix)
+    overlapping = launch.window.kernel != (1, 1)
+    code = kernel("dots", dtype, _traced_step(step, dtype, []), source, value, overlapping)
     phase = Phase(code, program.table(plan), groups * ceil_div(columns.size, column_block))
     program.add(phase, cycles=groups * (rows.size + 2) * columns.size * depth / 16)
 
@@ -256,9 +258,9 @@ def _packing(
     value = trace(columns.value(variable("x", source)), scalars)
     stride = short_stride(columns.view, side.inner_stride) or None
     per_word = 2 if pairs else 1  # taps
-    dense = (
-        not stride and columns.taps.is_dense() and depth == ceil_div(columns.taps.size, per_word)
-    )
+    in_order = columns.taps.is_dense() and depth == ceil_div(columns.taps.size, per_word)
+    holds_square = BLOCK_BYTES // value[-1].dtype.size * source.size >= TRANSPOSED_BYTES
+    dense = in_order and holds_square and not stride
     panel_bytes = (depth_block + 1) * BLOCK_BYTES  # the last copy may run into a spare line
     panels = side.block * value[-1].dtype.size * per_word // BLOCK_BYTES
     last_group = program.place(columns.view)[1] + _reach(columns.view, slice(-6))

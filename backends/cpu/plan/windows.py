@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from ....ops.kernel.expr import Expr, literal, load
 from ....ops.kernel.launches import Map, Pool, Window, copy, overlap
 from ....ops.kernel.views import View, scratch
-from ...integers import ceil_div
-from ...staging import padding, scratch_like
+from ...staging import interior, padding, scratch_like
 from ..runtime.program import Program
 from .passes import Pass, mapping, windowed
 from .tasks import TASK_ELEMENTS, by_stride, plan_fused, plan_single
@@ -132,9 +131,7 @@ def _plan_bands(
 def _regions(height: int, source: int, window: Window, band: int) -> list[tuple[int, int, int]]:
     """The output's rows as (first, bands, rows in each). Bands that come several at a time read
     no padding above or below, so that they are all alike."""
-    stride, above = window.stride[0], window.before[0]
-    top = max(0, ceil_div(above, stride))
-    bottom = min(height, (source + above - window.span((1, 1))[0]) // stride + 1)
+    top, bottom = interior(window, -2, source, height)
     bands = (bottom - top) // band
     end = top + bands * band
     regions = [(0, 1, height)]
