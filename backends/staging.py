@@ -128,6 +128,28 @@ def _part(launch: Convolve, axis: int, start: int, count: int) -> Convolve:
     return launch._replace(out=cut(launch.out), window=window, finish=finish)
 
 
+def split_channels(launch: Convolve, parts: int) -> tuple[list[Convolve], Reduce]:
+    """A product of plain factors as about `parts` groups of channels, and the sum of those."""
+    out, channels = launch.out, launch.x.view.shape[-3]
+    chunk = ceil_div(channels, 32 * parts) * 32  # whole blocks of taps
+    whole, rest = divmod(channels, chunk)
+    order = sorted(range(out.rank), key=lambda axis: -out.strides[axis])
+    shape = (ceil_div(channels, chunk), *out.shape)
+    partial = scratch_like(launch.accumulator, shape, [0, *(axis + 1 for axis in order)])
+
+    def products(first: int, count: int, length: int) -> Convolve:
+        def pieces(factor: Factor) -> Factor:
+            view = factor.view
+            return Factor(_Pieces(view.shape, view.rank - 3, first * chunk, count, length).of(view))
+
+        sums, x, weights = partial.slice(0, first, count), pieces(launch.x), pieces(launch.weights)
+        return launch._replace(out=sums, x=x, weights=weights, finish=_same)
+
+    launches = [products(0, whole, chunk), products(whole, 1, rest)][: 2 if rest else 1]
+    total = Fold(Expr.__add__, 0, lambda: load(partial))
+    return launches, Reduce(out.expand(0), shape, (0,), [total], launch.finish)
+
+
 def scratch_like(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> View:
     """Scratch of this shape whose axes lie in memory in `order`, outermost first."""
     dense = scratch(dtype, tuple(shape[axis] for axis in order))

@@ -107,6 +107,14 @@ def few_vectors(rng, dtype):
     return op, [[m, k], [n, k] if op == "fully_connected" else [k, n]], params
 
 
+def deep_product(rng, dtype):
+    few, depth, many = rng.randint(1, 7), 500 + size(rng, 6000), 30 + size(rng, 300)
+    batch = rng.choice([1, 1, 3])
+    if rng.random() < 0.5:
+        return "conv2d", [[batch, depth, 2, many // 2], [few, depth, 1, 1], [few]], {}
+    return "matmul", [[batch, few, depth], [rng.choice([1, batch]), depth, many]], {}
+
+
 def pool(rng, dtype):
     kernel, params = window(rng)
     return "max_pool2d", [image(rng)], params | {"kernel": kernel}
@@ -139,7 +147,8 @@ CASES = [
     *((draw, "f4") for draw in (convolution, depthwise, transposed, product)),
     *((draw, "f4") for draw in (pool, broadcast, movement, reduction)),
     *((draw, "u1") for draw in (convolution, product, movement)),
-    *((draw, "f4") for draw in (few_vectors, few_filters)),
+    *((draw, "f4") for draw in (few_vectors, few_filters, deep_product)),
+    *(nightly(deep_product, dtype) for dtype in ("f2", "f8")),
     *(nightly(draw, dtype) for draw in (few_vectors, few_filters) for dtype in ("u1", "f2", "f8")),
     *(nightly(convolution, dtype) for dtype in ("f2", "i1")),
     *(nightly(draw, "u1") for draw in (depthwise, transposed)),
@@ -179,12 +188,18 @@ def test_an_image_that_is_too_large_to_pad_goes_in_parts(dtype, monkeypatch):
     test_agrees_with_the_reference_and_stays_in_bounds(few_filters, dtype, seed="parts")
 
 
-@pytest.mark.parametrize("shapes", [[(5, 700), (300, 700)], [(90, 500), (70, 500)]])
-def test_a_rounded_sum_is_the_same_on_any_number_of_threads(shapes):
-    x, weights = (np.random.default_rng(0).standard_normal(each, "f4") for each in shapes)
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        ("fully_connected", [(5, 700), (300, 700)]),
+        ("fully_connected", [(90, 500), (70, 500)]),
+        ("matmul", [(2, 9000), (9000, 70)]),
+    ],
+)
+def test_a_rounded_sum_is_the_same_on_any_number_of_threads(op, shapes):
+    inputs = [np.random.default_rng(0).standard_normal(each, "f4") for each in shapes]
     first, *others = (
-        tensorop.run("fully_connected", x, weights, backend="numba", threads=threads).data
-        for threads in (1, 2, 5)
+        tensorop.run(op, *inputs, backend="numba", threads=threads).data for threads in (1, 2, 5)
     )
     assert all(np.array_equal(first, other) for other in others)
 

@@ -9,20 +9,22 @@ from ....ops.kernel.numerics import add_product
 from ....ops.kernel.views import View, merge_axes, scratch
 from ....tensors.dtypes import FLOAT32, INT16, INT32, DType
 from ....tensors.tensor import Shape
-from ...integers import ceil_div
-from ...staging import distinct, factor_value, scratch_like, split_at_padding
-from ..emit.host import BLOCK_BYTES, HAS_VNNI, LINE_BYTES, VECTOR_BYTES
+from ...integers import ceil_div, floor_power_of_two
+from ...staging import distinct, factor_value, scratch_like, split_at_padding, split_channels
+from ..emit.host import BLOCK_BYTES, BLOCK_ROWS, HAS_VNNI, LINE_BYTES, VECTOR_BYTES
 from ..runtime.program import Program
 from .passes import Pass, mapping, windowed
 from .products import Factors, Step, inner_stride, is_transposed, plan_dots, plan_product
 from .quads import add_byte_products, in_quads
-from .tasks import plan_single
+from .reductions import plan_reduce
+from .tasks import TASK_ELEMENTS, plan_single
 from .windows import Windows, memory_order, plan_staging, plan_windows, staged_image, unpadded
 
 _POINT = Window((1, 1))
 _PIXELS, _CHANNELS = (-4, -2, -1), (-3,)  # the output's axes on each side of the product
 _FEW_COLUMNS = 1024  # up to here, rows are converted as each task needs them
 _COPIED_ELEMENTS = 1 << 21  # a larger image is read in place, and only its borders are padded
+_PART_DEPTH = 128  # taps for each vector, which repay storing a partial sum
 _REREADS = 64  # a vector that is read so often is worth aligning
 
 
@@ -38,8 +40,26 @@ def plan_convolve(program: Program, launch: Convolve) -> None:
         is_large = x.strides[-3] == 1 and x.size > _COPIED_ELEMENTS
         for part in split_at_padding(launch) if is_large else [launch]:
             _plan_dots(program, part)
+    elif (parts := _depth_parts(launch)) > 1:
+        products, total = split_channels(launch, parts)
+        with program.together():
+            for part in products:
+                _plan_packed(program, part)
+        plan_reduce(program, total)
     else:
         _plan_packed(program, in_quads(program, launch) if quads else launch)
+
+
+def _depth_parts(launch: Convolve) -> int:
+    """A few vectors by a deep matrix have too few columns to share out, so threads share the sum.
+    The parts do not follow the number of threads, since they decide its order."""
+    channels, groups = launch.x.view.shape[-3], math.prod(launch.out.shape[:-4])
+    few, many = sorted((_pixels(launch), launch.out.shape[-3]))
+    is_plain = all(f.element is None and f.zero_point is None for f in (launch.x, launch.weights))
+    if not (is_plain and launch.accumulator.is_float and _is_matrix(launch) and few <= BLOCK_ROWS):
+        return 1
+    limits = channels // (_PART_DEPTH * (few + 1)), channels * many // TASK_ELEMENTS, 16 // groups
+    return floor_power_of_two(max(min(limits), 1))
 
 
 def _pixels(launch: Convolve) -> int:

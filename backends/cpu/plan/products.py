@@ -193,7 +193,7 @@ def is_transposed(out: View, rows: Sequence[int], columns: Sequence[int]) -> boo
 def _is_wide_matrix(columns: Factors) -> bool:
     """Whether each tap is a long run of memory, which no other tap shares."""
     run = merge_axes([columns.view.transpose(-6, -5, -4)])[0]
-    is_long = run.strides[-1:] == (1,) and run.shape[-1] >= 256
+    is_long = run.strides[-1:] == (1,) and run.shape[-1] >= 64
     return is_long and abs(inner_stride(columns.taps, range(3))) >= run.shape[-1]
 
 
