@@ -10,7 +10,7 @@ from . import text
 # A real needs its point or its exponent's sign, since 3f is a hex word.
 _SUFFIX = re.compile(r"(?i)(\.\d*+|[ep][-+]\d++)f\b|\b(0x[\da-f]++|\d++)(?:ul{0,2}|ll?u?)\b")
 _INITIALIZER = re.compile(r"\][^][=;{}\n]{0,100}=\s*(\{[^;=]*\})\s*;")
-_NUMBER = r"(?i:[-+]?(?:0x\S+|[\d.][\d.e+-]*|(?:nan|inf|infinity)\b))"
+_NUMBER = r"(?i:[-+]?(?:0x\S+|[\d.][\d.e+-]*|nan\(\w*\)|(?:nan|inf|infinity)\b))"
 _SUBSCRIPTS = r"(?: ?\[[\d, ]{1,80}\])++"
 _INDEXED = re.compile(
     rf"(?m)^[ \t]*+(?P<name>[\w.>-]*+ ?(?=\[)|(?=\d+:))(?P<index>{_SUBSCRIPTS}|\d{{1,18}})"

@@ -97,7 +97,8 @@ def test_labels_hide_no_values_and_no_disorder(text, words):
 
 
 def test_any_number_may_follow_an_index():
-    assert compare(written("[0] .5\n[1] NaN\n[2]-Inf\n"), np.float32([0.5, np.nan, -np.inf]))
+    text = "[0] .5\n[1] NaN\n[2] -nan(ind)\n[3]-Inf\n"
+    assert compare(written(text), np.float32([0.5, np.nan, np.nan, -np.inf]))
 
 
 def test_indices_give_a_shape():
