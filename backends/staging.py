@@ -129,12 +129,11 @@ def _part(launch: Convolve, axis: int, start: int, count: int) -> Convolve:
 
 
 def split_channels(launch: Convolve, parts: int) -> tuple[list[Convolve], Reduce]:
-    """A product of plain factors as about `parts` groups of channels, and the sum of those."""
-    out, channels = launch.out, launch.x.view.shape[-3]
-    chunk = ceil_div(channels, 32 * parts) * 32  # whole blocks of taps
-    whole, rest = divmod(channels, chunk)
+    """A product of plain factors as `parts` equal groups of channels, one of the few that are
+    left over, and the sum of them all."""
+    out, (chunk, rest) = launch.out, divmod(launch.x.view.shape[-3], parts)
     order = sorted(range(out.rank), key=lambda axis: -out.strides[axis])
-    shape = (ceil_div(channels, chunk), *out.shape)
+    shape = (parts + 1 if rest else parts, *out.shape)
     partial = scratch_like(launch.accumulator, shape, [0, *(axis + 1 for axis in order)])
 
     def products(first: int, count: int, length: int) -> Convolve:
@@ -145,7 +144,9 @@ def split_channels(launch: Convolve, parts: int) -> tuple[list[Convolve], Reduce
         sums, x, weights = partial.slice(0, first, count), pieces(launch.x), pieces(launch.weights)
         return launch._replace(out=sums, x=x, weights=weights, finish=_same)
 
-    launches = [products(0, whole, chunk), products(whole, 1, rest)][: 2 if rest else 1]
+    launches = [products(0, parts, chunk)]
+    if rest:
+        launches.append(products(parts, 1, rest))
     total = Fold(Expr.__add__, 0, lambda: load(partial))
     return launches, Reduce(out.expand(0), shape, (0,), [total], launch.finish)
 

@@ -249,3 +249,12 @@ def test_a_phase_waits_for_all_before_it_but_those_added_together():
         program.add(phase, 0)
     program.add(phase, 0)
     assert [each.after for each in program._phases] == [0, 10, 10, 10, 40]
+
+
+def test_the_parts_of_a_deep_sum_wait_for_their_staged_factors(monkeypatch):
+    phases, seal = [], Program.seal
+    monkeypatch.setattr(Program, "seal", lambda self: (phases.extend(self._phases), seal(self)))
+    a, b = np.ones((2, 1001), "f4"), np.ones((1001, 1100), "f4")
+    assert (tensorop.run("matmul", a, b, backend="numba", threads=3).data == 1001).all()
+    staging, product, *_ = phases
+    assert staging.kernel != product.kernel and product.after == staging.tasks

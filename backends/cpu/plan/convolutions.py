@@ -42,9 +42,8 @@ def plan_convolve(program: Program, launch: Convolve) -> None:
             _plan_dots(program, part)
     elif (parts := _depth_parts(launch)) > 1:
         products, total = split_channels(launch, parts)
-        with program.together():
-            for part in products:
-                _plan_packed(program, part)
+        for part in products:
+            _plan_packed(program, part)
         plan_reduce(program, total)
     else:
         _plan_packed(program, in_quads(program, launch) if quads else launch)
