@@ -25,6 +25,7 @@ _PIXELS, _CHANNELS = (-4, -2, -1), (-3,)  # the output's axes on each side of th
 _FEW_COLUMNS = 1024  # up to here, rows are converted as each task needs them
 _COPIED_ELEMENTS = 1 << 21  # a larger image is read in place, and only its borders are padded
 _PART_DEPTH = 128  # taps for each vector, which repay storing a partial sum
+_MOST_PARTS = 16  # of all groups together
 _REREADS = 64  # a vector that is read so often is worth aligning
 
 
@@ -57,8 +58,8 @@ def _depth_parts(launch: Convolve) -> int:
     is_plain = all(f.element is None and f.zero_point is None for f in (launch.x, launch.weights))
     if not (is_plain and launch.accumulator.is_float and _is_matrix(launch) and few <= BLOCK_ROWS):
         return 1
-    limits = channels // (_PART_DEPTH * (few + 1)), channels * many // TASK_ELEMENTS, 16 // groups
-    return floor_power_of_two(max(min(limits), 1))
+    repaid = min(channels // (_PART_DEPTH * (few + 1)), channels * many // TASK_ELEMENTS)
+    return floor_power_of_two(max(min(repaid, _MOST_PARTS // groups), 1))
 
 
 def _pixels(launch: Convolve) -> int:
