@@ -129,12 +129,10 @@ def _part(launch: Convolve, axis: int, start: int, count: int) -> Convolve:
 
 
 def split_channels(launch: Convolve, parts: int) -> tuple[list[Convolve], Reduce]:
-    """A product of plain factors as `parts` equal groups of channels, one of the few that are
-    left over, and the sum of them all."""
-    out, (chunk, rest) = launch.out, divmod(launch.x.view.shape[-3], parts)
-    order = sorted(range(out.rank), key=lambda axis: -out.strides[axis])
-    shape = (parts + 1 if rest else parts, *out.shape)
-    partial = scratch_like(launch.accumulator, shape, [0, *(axis + 1 for axis in order)])
+    """A product of plain factors as products over `parts` equal ranges of channels and over any
+    that are left, and the sum of their results."""
+    chunk, rest = divmod(launch.x.view.shape[-3], parts)
+    partial = partial_sums(launch, parts + 1 if rest else parts)
 
     def products(first: int, count: int, length: int) -> Convolve:
         def pieces(factor: Factor) -> Factor:
@@ -148,7 +146,14 @@ def split_channels(launch: Convolve, parts: int) -> tuple[list[Convolve], Reduce
     if rest:
         launches.append(products(parts, 1, rest))
     total = Fold(Expr.__add__, 0, lambda: load(partial))
-    return launches, Reduce(out.expand(0), shape, (0,), [total], launch.finish)
+    return launches, Reduce(launch.out.expand(0), partial.shape, (0,), [total], launch.finish)
+
+
+def partial_sums(launch: Convolve, parts: int) -> View:
+    """Scratch [parts, *out] for the sums of a product's parts, each laid out as the output is."""
+    out = launch.out
+    order = sorted(range(out.rank), key=lambda axis: -abs(out.strides[axis]))
+    return scratch_like(launch.accumulator, (parts, *out.shape), [0, *(axis + 1 for axis in order)])
 
 
 def scratch_like(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> View:

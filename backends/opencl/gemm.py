@@ -17,7 +17,14 @@ from ...ops.kernel.numerics import add_product, widen
 from ...ops.kernel.views import View, constant
 from ...tensors.dtypes import FLOAT64, INT16, INT32, Array
 from ..integers import ceil_div
-from ..staging import by_filter, distinct, factor_value, scratch_like, zero_point_corrections
+from ..staging import (
+    by_filter,
+    distinct,
+    factor_value,
+    partial_sums,
+    scratch_like,
+    zero_point_corrections,
+)
 from . import ptx, tiles
 from .device import VECTOR_BYTES, Device
 from .source import Dispatch, KernelBuilder, c_type
@@ -252,8 +259,7 @@ def _multiply(device: Device, launch: Convolve, sides: list[_Side]) -> list[Laun
     tile, parts = tiles.choose(device, matrix, rows.first_chunks.dtype, dtype, *problem)
     if parts == 1:
         return [_dispatch(device, launch._replace(out=out.expand(0)), sides, tile)]
-    order = sorted(range(out.rank), key=lambda axis: -abs(out.strides[axis]))
-    partial = scratch_like(dtype, (parts, *out.shape), [0, *(axis + 1 for axis in order)])
+    partial = partial_sums(launch, parts)
     total = sum(
         (load(partial.slice(0, part, 1)) for part in range(1, parts)), load(partial.slice(0, 0, 1))
     )
