@@ -203,10 +203,11 @@ def test_replay_names_onnx_where_protobuf_is_missing_too(monkeypatch):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (gzip.compress(X.tobytes()), "compressed"),
+        (gzip.compress(X.tobytes(), mtime=0), "compressed"),
         (pickle.dumps(X), "a pickle"),
         (b"\x89HDF\r\n\x1a\n" + bytes(99), "HDF5"),
     ],
+    ids=["gzip", "pickle", "hdf5"],
 )
 def test_a_known_format_is_raw_only_on_request(content, words):
     Path("x.bin").write_bytes(content)
