@@ -53,14 +53,17 @@ class BlockQuant(Quant):
         return super().to_json() | {"block": list(self.block)}
 
     def reals(self, codes: Array) -> Array:
-        return self.reals_and_scales(codes, lambda x: spread(x, self.block, codes.shape))[0]
+        centred, scales, offsets = self.terms(codes, lambda x: spread(x, self.block, codes.shape))
+        return np.asarray(centred * scales + offsets)
 
-    def reals_and_scales(self, codes: Array, pick: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """For some codes, given a function that picks each one's entry from a part."""
+    def terms(self, codes: Array, pick: Callable[[Array], Array]) -> tuple[Array, Array, Any]:
+        """Codes less their zero points, their scales and their offsets.
+
+        `pick` takes each code's entry from a part.
+        """
         parts = {n: Tensor(pick(x.data), x.dtype).values() for n, x in self.parts.items()}
-        scales = parts["scale"] * self.scale[0]
-        steps = codes - self.zero_point[0] - parts.get("zero_point", 0)
-        return steps * scales + parts.get("offset", 0), scales
+        centred = codes - self.zero_point[0] - parts.get("zero_point", 0)
+        return centred, parts["scale"] * self.scale[0], parts.get("offset", 0)
 
     def within(self, box: Box, shape: Shape) -> "BlockQuant":
         """Where the box cuts through blocks, they are split into smaller ones."""

@@ -276,11 +276,17 @@ def _reals_and_steps(
         return (codes - selected(quant.zero_points(x.data.ndim))) * scales, steps * scales
     places = zip(np.indices(x.shape, sparse=True), quant.block, strict=True)
     index = tuple(selected(place // block) for place, block in places)
-    reals, scales = quant.reals_and_scales(codes.astype(np.float64), lambda part: part[index])
-    # Block quantizers clip values up to the next power of two, and may round a scale after use.
+    centred, scales, offsets = quant.terms(codes.astype(np.float64), lambda part: part[index])
+    # Block quantizers clip values up to the next power of two.
     top = 2 * quant.zero_point[0] - 1 if quant.zero_point[0] else dtype.max
     beyond = 2 * (2 ** int(top).bit_length() - top)
     steps = np.where(np.abs(codes) == top, np.maximum(beyond, steps), steps)
-    scale_type = quant.parts["scale"].dtype
-    rounding = 2 * scale_type.roundoff if scale_type.size == 2 else 0
-    return reals, np.abs(scales) * (steps + rounding * top)
+    # They may round a scale and an offset to 16 bits after use, which moves every real value.
+    rounded = {name: part.dtype for name, part in quant.parts.items() if part.dtype.size == 2}
+    moved: Any = 0
+    if scale_type := rounded.get("scale"):
+        if_subnormal = scale_type.tiny * quant.scale[0] * (np.abs(centred) + steps / 2)
+        moved = np.maximum(2 * scale_type.roundoff * top * np.abs(scales), if_subnormal)
+    if offset_type := rounded.get("offset"):
+        moved = moved + ulp(offsets, offset_type)
+    return centred * scales + offsets, np.abs(scales) * steps + moved

@@ -142,6 +142,19 @@ def test_a_quantized_weight_compares_with_its_original(cli, name):
         assert not compare("m.gguf:w", wrong).passed
 
 
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"])
+@pytest.mark.parametrize(("mean", "deviation"), [(1, 0.2), (0, 1e-5)], ids=["offset", "subnormal"])
+def test_scales_and_minima_are_rounded_after_use(name, mean, deviation):
+    kind = gguf.GGMLQuantizationType[name]
+    original = np.float32(RNG.normal(mean, deviation, (64, 256)))
+    blocks = gguf.quantize(original, kind)
+    write_gguf("m.gguf", blocks, kind)
+    assert compare("m.gguf:w", original).passed
+    blocks[0, -1] ^= 4  # one code, by four steps
+    write_gguf("wrong.gguf", blocks, kind)
+    assert "1 of 16,384" in str(compare("wrong.gguf:w", original))
+
+
 def words(nibbles, order=range(8)):
     """Eight nibbles of the last axis in each int32."""
     groups = np.uint32(nibbles).reshape(len(nibbles), -1, 8)
