@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from threadpoolctl import threadpool_limits
@@ -57,6 +58,13 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(
             f"{count} not tested: {reason.removeprefix('Skipped: ')}", yellow=True
         )
+
+
+@pytest.fixture(autouse=True)
+def fresh_generator(request):
+    """A test's random data must not depend on which tests its process ran before."""
+    if hasattr(request.module, "RNG"):
+        request.module.RNG = np.random.default_rng(1)
 
 
 @cache

@@ -52,6 +52,7 @@ def test_torch_tensors_in_and_out(name):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_torch_parameters_modules_and_unusual_tensors():
     torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
     x, layer = torch.from_numpy(X), torch.nn.Linear(3, 2).bfloat16()
     y = layer(x.bfloat16())
     tensorop.assert_valid("fully_connected", x.bfloat16(), layer.weight, layer.bias, actual=y)

@@ -140,6 +140,7 @@ def test_torch_functions():
     }
     assert tensorop.fuzz("softmax", lambda x, axis: torch.softmax(x, axis), **options)
     assert not tensorop.fuzz("softmax", lambda x: x.copy_(x.softmax(-1)), **options)
+    torch.manual_seed(0)
     layer, x = torch.nn.Linear(64, 8), torch.randn(4, 64)
     assert tensorop.validate(layer, x, actual=x @ layer.weight.T + layer.bias)
     assert not tensorop.validate(layer, x, actual=x @ layer.weight.T)
