@@ -175,6 +175,8 @@ def default_rule(actual: Spec, expected: Spec) -> Rule:
         in_float32 = any(t.is_float for t in types) or all(t.size <= 2 for t in types)
         rtol = 2 * FLOAT32.roundoff if in_float32 else 0
         slack = f" + {rtol:.2g} * |expected|" if rtol else ""
+        if any(isinstance(x.quant, BlockQuant) for x in (actual, expected)):
+            slack += " + the rounding of block scales"
         text = f"real values within half the coarser quantization step{slack}"
         return Rule(text, rtol=rtol, half_step=True)
     coarser = coarser_float(*types)

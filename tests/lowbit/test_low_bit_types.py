@@ -147,6 +147,7 @@ def test_a_quantized_weight_compares_with_its_original(cli, name):
 def test_scales_and_minima_are_rounded_after_use(name, mean, deviation):
     kind = gguf.GGMLQuantizationType[name]
     original = np.float32(RNG.normal(mean, deviation, (64, 256)))
+    original[0, 15::16] = mean  # to be spoilt: a subnormal scale's rounding moves large codes far
     blocks = gguf.quantize(original, kind)
     write_gguf("m.gguf", blocks, kind)
     assert compare("m.gguf:w", original).passed
