@@ -84,12 +84,14 @@ def plan_loop_nest(
 
 
 def _worth_prefetching(work: Pass, tiles: Sequence[View], transposes: bool) -> list[int]:
-    """The hardware prefetches dense inputs well enough, unless arithmetic delays their loads."""
+    """The hardware prefetches dense inputs well enough, unless arithmetic delays their loads.
+    A row that repeats is in the cache already."""
     if transposes:
         return list(range(len(tiles)))
-    inputs = range(1, len(tiles))
+    repeats = [tile.shape[-2] > 1 and tile.strides[-2] == 0 for tile in tiles]
+    inputs = [index for index in range(1, len(tiles)) if not repeats[index]]
     if work.operations >= _MEMORY_BOUND:
-        return list(inputs)
+        return inputs
     return [index for index in inputs if not tiles[index].transpose(-2, -1).is_dense()]
 
 
@@ -179,7 +181,7 @@ def transposed_axis(views: Sequence[View], axes: Sequence[int], columns: int) ->
 def _cycles_per_element(views: Sequence[View], axis: int, lanes: int) -> float:
     """A rough cost of running vectors along this axis."""
     out, *inputs = views
-    per_row = (40 if out.strides[axis] == 0 else 16) + 4 * ceil_div(out.shape[axis], lanes)
+    per_row = (14 if out.strides[axis] == 0 else 16) + 4 * ceil_div(out.shape[axis], lanes)
     gathers = sum(_is_strided(view, axis) for view in inputs)
     shuffles = sum(view.strides[axis] == 2 for view in inputs)
     scatter = 0 if out.strides[axis] in (0, 1) else 1.5
