@@ -84,13 +84,13 @@ def plan_loop_nest(
 
 
 def _worth_prefetching(work: Pass, tiles: Sequence[View], transposes: bool) -> list[int]:
-    """The hardware prefetches dense inputs well enough, unless arithmetic delays their loads.
-    A row that repeats is in the cache already."""
+    """The hardware prefetches dense inputs well enough, unless arithmetic delays their loads or
+    a fold goes back and forth between two rows. A row that repeats is in the cache already."""
     if transposes:
         return list(range(len(tiles)))
     repeats = [tile.shape[-2] > 1 and tile.strides[-2] == 0 for tile in tiles]
     inputs = [index for index in range(1, len(tiles)) if not repeats[index]]
-    if work.operations >= _MEMORY_BOUND:
+    if work.operations >= _MEMORY_BOUND or (work.horizontal and tiles[0].strides[-1] == 0):
         return inputs
     return [index for index in inputs if not tiles[index].transpose(-2, -1).is_dense()]
 
